@@ -11,7 +11,16 @@ Cause = Literal["truncated", "empty", "unreadable", "rejected", "outage", "cance
 StopReason = Literal["complete", "decided", "confident", "hopeless", "calls", "tokens", "dollars", "seconds"]
 
 
-class Record(BaseModel):
+class Model(BaseModel):
+    """A pydantic model whose old pickles still open: a field added since then takes its default."""
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        super().__setstate__(state)
+        for name, field in type(self).model_fields.items():
+            vars(self).setdefault(name, field.get_default(call_default_factory=True))
+
+
+class Record(Model):
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
 
 
@@ -30,10 +39,15 @@ class Claim(Record):
 
 
 class Verdict(Record):
-    """What became of one claim. `missing` stands for a claim that the solver never stated."""
+    """What became of one claim, and the `source` that says so: "model", or the name of a check.
+
+    `valid` and `refuted` are verdicts. `unreadable` means that the falsifier replied without one, `unchecked`
+    that no reply was asked for or none came, and `missing` that the solver never stated the claim.
+    """
 
     status: Status
     reason: str = ""
+    source: str = ""
 
     @model_validator(mode="before")
     @classmethod
@@ -83,7 +97,11 @@ class Failure(Record):
 
 
 class Call(Record):
-    """One model call. `billed` is false when the reply came from the cache, or none came."""
+    """One model call, which took `1 + retries` requests.
+
+    `billed` is false when the reply came from the cache, or none came. `estimated` is true when the provider's
+    token counts were absent or did not add up. `cached_tokens` are the input tokens that it read from its own cache.
+    """
 
     stage: Stage
     index: int
@@ -92,6 +110,8 @@ class Call(Record):
     input_tokens: int = 0
     output_tokens: int = 0
     reasoning_tokens: int = 0
+    cached_tokens: int = 0
+    estimated: bool = False
     cost: float | None = None
     billed: bool = False
     retries: int = 0
@@ -110,12 +130,17 @@ class Step(Record):
 
 
 class Spend(Record):
-    """A sum over calls. Output tokens include reasoning tokens; `cost` is None if a price is unknown."""
+    """A sum over calls. Output tokens include reasoning tokens, and input tokens the cached ones.
+
+    `cost` is None if a price is unknown. `estimated` is true if any call's tokens are an estimate.
+    """
 
     calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
     reasoning_tokens: int = 0
+    cached_tokens: int = 0
+    estimated: bool = False
     cost: float | None = 0.0
 
     @computed_field  # type: ignore[prop-decorator]
@@ -129,6 +154,8 @@ class Spend(Record):
             input_tokens=self.input_tokens + other.input_tokens,
             output_tokens=self.output_tokens + other.output_tokens,
             reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
+            cached_tokens=self.cached_tokens + other.cached_tokens,
+            estimated=self.estimated or other.estimated,
             cost=None if self.cost is None or other.cost is None else self.cost + other.cost,
         )
 
@@ -141,6 +168,8 @@ class Spend(Record):
             input_tokens=sum(call.input_tokens for call in made),
             output_tokens=sum(call.output_tokens for call in made),
             reasoning_tokens=sum(call.reasoning_tokens for call in made),
+            cached_tokens=sum(call.cached_tokens for call in made),
+            estimated=any(call.estimated for call in made),
             cost=None if unpriced else sum(call.cost or 0.0 for call in made),
         )
 

@@ -6,14 +6,15 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import ConfigDict, ValidationError
 
 from clr_dspy.errors import ConfigError
+from clr_dspy.records import Model
 
 MAX_TOML_BYTES = 4_000_000
 
 
-class Settings(BaseModel):
+class Settings(Model):
     """Immutable. An unknown or bad setting raises a one-line `ConfigError` that names it, never its value."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, hide_input_in_errors=True)

@@ -1,27 +1,23 @@
 """One call of a `dspy.Predict`, with the prompt from DSPy's adapter and the reading done by us."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import dspy
 from dspy.adapters.types.base_type import CUSTOM_TYPE_START_IDENTIFIER
-from dspy.clients.call_result import response_text
 from dspy.lm15 import Request
 from pydantic import BaseModel
 
-from clr_dspy.calls import faults
 from clr_dspy.calls.identity import sample_config
-from clr_dspy.calls.prices import OWN_PRICES, cost_of
-from clr_dspy.calls.transport import Receipt, send
+from clr_dspy.calls.prices import OWN_PRICES
+from clr_dspy.calls.transport import send
 from clr_dspy.records import Call, Cause, Failure, Stage
 from clr_dspy.signatures.reading import UnusableReplyError
 
 # Takes the reply and whether it was cut off. Returns the output fields, or raises UnusableReplyError.
 Reader = Callable[[str, bool], dict[str, Any]]
 TraceEntry = tuple[dspy.Predict, dict[str, Any], dspy.Prediction]
-
-_CUT_OFF = "the reply was cut off at the token limit; raise max_tokens"
 
 
 async def ask(
@@ -41,7 +37,7 @@ async def ask(
     config |= dict.fromkeys(OWN_PRICES)
     if getattr(lm.engine, "takes_reply_shape", False):
         config["reply_shape"] = _reply_shape(predictor.signature, claim_count)
-    exchange = _Exchange(dspy.settings.adapter, read)
+    exchange = _Exchange(dspy.settings.adapter, read, stage, index)
     trace: list[TraceEntry] = []
     problem: tuple[Cause, str] | None = None
     try:
@@ -50,24 +46,12 @@ async def ask(
     except UnusableReplyError as error:
         problem = error.cause, str(error)
 
-    receipt = exchange.receipt
-    response = receipt.response
-    if response and response.finish_reason == "length":
-        problem = "truncated", _CUT_OFF
-    call = Call(
-        stage=stage,
-        index=index,
-        model=lm.model,
-        reply=exchange.reply,
-        input_tokens=receipt.input_tokens,
-        output_tokens=receipt.output_tokens,
-        reasoning_tokens=(response.usage.reasoning_tokens or 0) if response else 0,
-        cost=cost_of(lm, receipt.input_tokens, receipt.output_tokens, receipt.cost),
-        billed=receipt.billed,
-        retries=receipt.retries,
-        failure=problem and Failure(stage=stage, index=index, cause=problem[0], message=problem[1]),
-    )
-    return call, trace[-1] if trace and not problem else None
+    call = exchange.call
+    assert call
+    if problem and not call.failure:
+        failure = Failure(stage=stage, index=index, cause=problem[0], message=problem[1])
+        call = call.model_copy(update={"failure": failure})
+    return call, trace[-1] if trace and not call.failure else None
 
 
 @dataclass
@@ -76,8 +60,9 @@ class _Exchange:
 
     adapter: Any
     read: Reader
-    receipt: Receipt = field(default_factory=Receipt)
-    reply: str = ""
+    stage: Stage
+    index: int
+    call: Call | None = None
 
     async def acall(
         self,
@@ -90,14 +75,10 @@ class _Exchange:
         adapter = prompt_adapter(self.adapter)
         with dspy.context(adapter=adapter):
             request, options = _render(adapter, lm, lm_kwargs, signature, demos, inputs)
-            self.receipt = await send(lm, request, options)
-        response, error = self.receipt.response, self.receipt.error
-        if response is None:
-            raise UnusableReplyError(faults.cause_of(error), f"{type(error).__name__}: {error}")
-        self.reply = (response_text(response) or "").encode(errors="replace").decode()
-        if response.finish_reason == "content_filter":
-            raise UnusableReplyError("rejected", "the provider's content filter stopped the reply")
-        return [self.read(self.reply, response.finish_reason == "length")]
+            self.call, _ = await send(lm, request, options, self.stage, self.index)
+        if (failure := self.call.failure) and failure.cause != "truncated":
+            raise UnusableReplyError(failure.cause, failure.message)
+        return [self.read(self.call.reply, failure is not None)]
 
 
 class _Rendered(BaseException):

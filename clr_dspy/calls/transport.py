@@ -10,13 +10,16 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import dspy
+from dspy.clients.call_result import response_text
 from dspy.lm15 import Request, Response
 
 from clr_dspy.calls import faults, wire
 from clr_dspy.calls.gate import MAX_WAIT_SECONDS, Gate
 from clr_dspy.calls.identity import digest, endpoint_id
 from clr_dspy.calls.loop import in_thread
+from clr_dspy.calls.prices import cost_of
 from clr_dspy.errors import CLRError
+from clr_dspy.records import Call, Cause, Failure, Stage
 
 DEFAULT_TIMEOUT_SECONDS = 1800.0
 # DSPy puts `timeout` into the cache key, so raising it would discard every paid reply.
@@ -51,8 +54,36 @@ class Receipt:
             self.outer_tracker.add_usage(model, usage)
 
 
-async def send(lm: dspy.BaseLM, request: Request, options: dict[str, Any]) -> Receipt:
-    """A fault that costs only this sample is returned in the receipt; any other is raised."""
+async def send(
+    lm: dspy.BaseLM, request: Request, options: dict[str, Any], stage: Stage, index: int
+) -> tuple[Call, Response | None]:
+    """Make one call. A fault that costs only this sample is its `failure`; any other is raised."""
+    receipt = await _send(lm, request, options)
+    response, error = receipt.response, receipt.error
+    problem: tuple[Cause, str] | None = None
+    if response is None:
+        problem = faults.cause_of(error), f"{type(error).__name__}: {error}"
+    elif response.finish_reason == "content_filter":
+        problem = "rejected", "the provider's content filter stopped the reply"
+    elif response.finish_reason == "length":
+        problem = "truncated", "the reply was cut off at the token limit; raise max_tokens"
+    call = Call(
+        stage=stage,
+        index=index,
+        model=lm.model,
+        reply=(response_text(response) or "").encode(errors="replace").decode() if response else "",
+        input_tokens=receipt.input_tokens,
+        output_tokens=receipt.output_tokens,
+        reasoning_tokens=(response.usage.reasoning_tokens or 0) if response else 0,
+        cost=cost_of(lm, receipt.input_tokens, receipt.output_tokens, receipt.cost),
+        billed=receipt.billed,
+        retries=receipt.retries,
+        failure=problem and Failure(stage=stage, index=index, cause=problem[0], message=problem[1]),
+    )
+    return call, response
+
+
+async def _send(lm: dspy.BaseLM, request: Request, options: dict[str, Any]) -> Receipt:
     request = wire.corrected(lm, request)
     receipt = Receipt(outer_tracker=dspy.settings.usage_tracker)
     cached = options.get("cache", lm.cache) and (

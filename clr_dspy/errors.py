@@ -26,6 +26,10 @@ class NoAnswerError(CLRError):
         self.result = result
 
 
+class UncheckedError(NoAnswerError):
+    """Solutions came, but no call to check them got a reply. `result` holds the vote as it stands, unchecked."""
+
+
 class MissingExtraError(CLRError, ImportError):
     """A feature needs packages that are not installed."""
 

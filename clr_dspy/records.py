@@ -10,6 +10,12 @@ Status = Literal["valid", "refuted", "unreadable", "unchecked", "missing"]
 Cause = Literal["truncated", "empty", "unreadable", "rejected", "outage", "cancelled"]
 StopReason = Literal["complete", "decided", "confident", "hopeless", "calls", "tokens", "dollars", "seconds"]
 
+# The `source` of a verdict, unless it is the name of a check. An `unchecked` one with no source can still be
+# put to the falsifier; with one of these it cannot.
+BY_MODEL = "model"  # If unchecked: the model was asked, and no reply came.
+BY_CHECKS = "checks"  # There is no model falsifier and no check objected, so the claim survives in full.
+BY_BUDGET = "budget"  # The budget ran out before the solution's claims were extracted.
+
 
 class Model(BaseModel):
     """A pydantic model whose old pickles still open: a field added since then takes its default."""
@@ -56,7 +62,10 @@ class Verdict(Record):
 
 
 class Candidate(Record):
-    """One solution that votes. It has M verdicts, or none in plain voting."""
+    """One solution. It has M verdicts, or none in plain voting.
+
+    `rejected_by` names the check that turned the whole solution down, if one did. It then weighs 0.
+    """
 
     answer: Any
     index: int = 0
@@ -66,12 +75,13 @@ class Candidate(Record):
     verdicts: list[Verdict] = []
     analysis: str = ""
     weight: float = 1.0
+    rejected_by: str = ""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def checked(self) -> bool:
-        """Whether the falsifier was asked about this solution."""
-        return any(verdict.status in ("valid", "refuted", "unreadable") for verdict in self.verdicts)
+        """Whether any of its claims got a verdict."""
+        return any(verdict.status in ("valid", "refuted") for verdict in self.verdicts)
 
 
 class Group(Record):
@@ -120,6 +130,11 @@ class Call(Record):
     @property
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
+
+    @property
+    def lost(self) -> bool:
+        """Whether it ended without a reply that could be read, even in part."""
+        return self.failure is not None and self.failure.cause in ("rejected", "outage", "cancelled")
 
 
 class Step(Record):

@@ -1,4 +1,4 @@
-"""The power-law vote, in exact arithmetic."""
+"""Weighs solutions by their surviving claims, and counts the vote in exact arithmetic."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from clr_dspy.answers import group_answers
 from clr_dspy.errors import ConfigError, DataError
-from clr_dspy.records import Candidate, Group
+from clr_dspy.records import BY_CHECKS, BY_MODEL, Candidate, Group
 from clr_dspy.settings import describe
 
 Key = Callable[[Any], Hashable]
@@ -18,25 +18,45 @@ Aggregator = Callable[[Sequence[Candidate]], Sequence[Group]]
 Unreadable = Literal["survives", "fails"]
 
 MAX_EXPONENT = 100
+# In an estimate, what was expected beforehand counts as much as this many real checks.
+PRIOR_CHECKS = 2
+# The weight of an imagined rival, so that a lone or refuted winner gets a low confidence.
+_DOUBT = 0.2
 
 
 @dataclass(frozen=True, slots=True)
 class Ballot:
     """A candidate reduced to what the vote needs.
 
-    While a check is `pending`, `weight` is the most that the ballot can come to weigh.
+    Until a check has given verdicts, `weight` is only the most that the ballot could weigh.
     """
 
     answer: Any
     weight: Fraction = Fraction(1)
-    pending: bool = False
+    pending: bool = False  # The falsifier has not been asked yet.
+    lost: bool = False  # It will get no verdicts: the falsifier did not reply, or cannot be asked.
+    rejected: bool = False  # One of the user's checks turned the whole solution down.
+    asked: int = 0  # The claims put to the falsifier ...
+    unanswered: int = 0  # ... and how many of those still count although no verdict came.
+
+    @property
+    def estimated(self) -> bool:
+        return self.pending or self.lost
 
 
 class Tally(NamedTuple):
-    """One group's exact weight, and its members' positions in ascending order."""
+    """One group's exact weight, and its members' positions, heaviest first."""
 
     weight: Fraction
     members: list[int]
+
+
+class Outcome(NamedTuple):
+    """A counted vote: the groups with the winner first, each ballot's weight, and the winner's confidence."""
+
+    tallies: list[Tally]
+    weights: list[Fraction]
+    confidence: float
 
 
 @lru_cache(maxsize=1024)
@@ -52,27 +72,104 @@ def power_law(surviving: int, m: int, exponent: float | None = None) -> Fraction
 def ballot_of(
     candidate: Candidate, exponent: float | None = None, unreadable: Unreadable = "survives"
 ) -> Ballot:
+    if candidate.rejected_by:
+        return Ballot(candidate.answer, Fraction(0), rejected=True)
     statuses = [verdict.status for verdict in candidate.verdicts]
-    standing = ("valid", "unchecked", "unreadable") if unreadable == "survives" else ("valid", "unchecked")
-    weight = power_law(sum(status in standing for status in statuses), len(statuses), exponent)
-    return Ballot(candidate.answer, weight, pending="unchecked" in statuses)
+    sources = [verdict.source for verdict in candidate.verdicts if verdict.status == "unchecked"]
+    unanswered = statuses.count("unreadable") + sources.count(BY_MODEL)
+    asked = statuses.count("valid") + statuses.count("refuted") + unanswered
+    surviving = len(statuses) - statuses.count("refuted") - statuses.count("missing")
+    if unreadable == "fails":
+        surviving, unanswered = surviving - unanswered, 0
+        sources = [source for source in sources if source != BY_MODEL]
+    pending = "" in sources
+    lost = not pending and any(source != BY_CHECKS for source in sources)
+    weight = power_law(surviving, len(statuses), exponent)
+    return Ballot(candidate.answer, weight, pending, lost, asked=asked, unanswered=unanswered)
 
 
-def tally(answers: Sequence[Any], weights: Sequence[Fraction], key: Key | None = None) -> list[Tally]:
-    """Rank the groups of equivalent answers: by weight, then by votes, then by earliest member."""
-    tallies = [
-        Tally(sum((weights[i] for i in group), Fraction()), group) for group in group_answers(answers, key)
+@lru_cache(maxsize=256)
+def _prior_weight(m: int, exponent: float | None) -> float:
+    """The mean weight if every number of surviving claims is equally likely."""
+    return sum(float(power_law(surviving, m, exponent)) for surviving in range(m + 1)) / (m + 1)
+
+
+def expected_weights(
+    checked: Sequence[tuple[float, int]], m: int, exponent: float | None
+) -> tuple[list[float], float]:
+    """What an unchecked ballot is expected to weigh in each group, and for an answer not yet seen.
+
+    `checked` holds the total weight and the number of each group's checked ballots. A group's mean is pulled
+    toward the mean over all groups, so a falsifier that passes everything also raises the unchecked rivals.
+    """
+    seen = [total / count for total, count in checked if count]
+    prior = (sum(seen) + PRIOR_CHECKS * _prior_weight(m, exponent)) / (len(seen) + PRIOR_CHECKS)
+    return [(total + PRIOR_CHECKS * prior) / (count + PRIOR_CHECKS) for total, count in checked], prior
+
+
+def weigh(
+    ballots: Sequence[Ballot], groups: Sequence[Sequence[int]], m: int, exponent: float | None
+) -> list[Fraction]:
+    """Each ballot's weight. One without verdicts gets an estimate, from the checked ballots of its group."""
+    weights = [ballot.weight for ballot in ballots]
+    if any(ballot.estimated for ballot in ballots):
+        means, _ = expected_weights([_checked(ballots, group) for group in groups], m, exponent)
+        for group, mean in zip(groups, map(Fraction, means), strict=True):
+            for position in group:
+                if ballots[position].estimated:
+                    weights[position] = min(weights[position], mean)
+    return weights
+
+
+def _checked(ballots: Sequence[Ballot], group: Sequence[int]) -> tuple[float, int]:
+    known = [float(ballots[i].weight) for i in group if not (ballots[i].estimated or ballots[i].rejected)]
+    return sum(known), len(known)
+
+
+def vote(ballots: Sequence[Ballot], groups: Sequence[Sequence[int]], weights: list[Fraction]) -> Outcome:
+    """Rank the groups by weight, then by votes, then by earliest member. Rejected ballots break no tie."""
+
+    def rank(tally: Tally) -> tuple[Fraction, int, int]:
+        voters = [i for i in tally.members if not ballots[i].rejected]
+        return -tally.weight, -len(voters), min(voters or tally.members)
+
+    def tally(group: Sequence[int]) -> Tally:
+        members = sorted(group, key=lambda i: (-weights[i], ballots[i].rejected))
+        return Tally(sum((weights[i] for i in group), Fraction()), members)
+
+    tallies = sorted(map(tally, groups), key=rank)
+    return Outcome(tallies, weights, _confidence(ballots, tallies) if tallies else 0.0)
+
+
+def _confidence(ballots: Sequence[Ballot], tallies: Sequence[Tally]) -> float:
+    """The winner's share of the weight, times the share of its claims on which a verdict came when asked."""
+
+    def support(tally: Tally) -> float:
+        # Unchecked ballots are taken to fare like the group's checked ones, so a refuted group gets 0.
+        total, count = _checked(ballots, tally.members)
+        if not count:
+            return float(tally.weight)
+        possible = [float(ballots[i].weight) for i in tally.members if not ballots[i].rejected]
+        return min(sum(possible), total * len(possible) / count)
+
+    supports = [support(tally) for tally in tallies]
+    winners = [ballots[i] for i in tallies[0].members]
+    asked, unanswered = sum(b.asked for b in winners), sum(b.unanswered for b in winners)
+    return supports[0] / (sum(supports) + _DOUBT) * (1 - unanswered / asked if asked else 1)
+
+
+def count(ballots: Sequence[Ballot], m: int, exponent: float | None, key: Key | None = None) -> Outcome:
+    """Group equivalent answers, weigh, and vote."""
+    groups = group_answers([ballot.answer for ballot in ballots], key)
+    return vote(ballots, groups, weigh(ballots, groups, m, exponent))
+
+
+def groups_of(outcome: Outcome, candidates: Sequence[Candidate]) -> list[Group]:
+    """Each group takes its answer from its heaviest member."""
+    return [
+        Group(answer=candidates[members[0]].answer, weight=float(weight), members=members)
+        for weight, members in outcome.tallies
     ]
-    return sorted(tallies, key=lambda group: (-group.weight, -len(group.members), group.members[0]))
-
-
-def groups_of(tallies: Iterable[Tally], answers: Sequence[Any], weights: Sequence[Fraction]) -> list[Group]:
-    """Each group takes its answer from its heaviest member, the earliest among equals."""
-    groups = []
-    for weight, members in tallies:
-        ranked = sorted(members, key=lambda i: -weights[i])
-        groups.append(Group(answer=answers[ranked[0]], weight=float(weight), members=ranked))
-    return groups
 
 
 def rerank(
@@ -85,15 +182,19 @@ def rerank(
     """Vote on recorded candidates, with no model. Returns the groups, heaviest first.
 
     A candidate weighs (surviving / M) ** exponent, where M is the number of its verdicts and the exponent
-    defaults to M. Claims that were never checked count as surviving. Without verdicts it weighs 1.
+    defaults to M. One that was never checked gets an estimated weight, and one without verdicts weighs 1.
+
+    >>> rerank([{"answer": "41", "verdicts": [True, False]}, {"answer": "7", "verdicts": [True, True]}])[0].answer
+    '7'
     """
     if unreadable not in ("survives", "fails"):
         raise ConfigError(f"unreadable must be 'survives' or 'fails', not {unreadable!r}")
-    ballots = []
+    read = []
     for position, candidate in enumerate(candidates):
         try:
-            ballots.append(ballot_of(Candidate.model_validate(candidate), exponent, unreadable))
+            read.append(Candidate.model_validate(candidate))
         except ValidationError as error:
             raise DataError(f"candidates[{position}]: {describe(error)}") from None
-    answers, weights = [ballot.answer for ballot in ballots], [ballot.weight for ballot in ballots]
-    return groups_of(tally(answers, weights, key), answers, weights)
+    ballots = [ballot_of(candidate, exponent, unreadable) for candidate in read]
+    m = max((len(candidate.verdicts) for candidate in read), default=0)
+    return groups_of(count(ballots, m, exponent, key), read)

@@ -7,7 +7,7 @@ from typing import Any
 import dspy
 
 from clr_dspy.calls.exchange import Reader, TraceEntry, ask
-from clr_dspy.records import Call, Candidate, Stage, Step, Verdict
+from clr_dspy.records import BY_MODEL, Call, Candidate, Stage, Step, Verdict
 from clr_dspy.replies import numbered
 from clr_dspy.signatures.reading import UnusableReplyError, read_check, read_solution
 
@@ -63,6 +63,9 @@ class LiveSampler:
 
         inputs = {**self.inputs, "claims": numbered(candidate.claims)}
         call = await self.ask("falsify", candidate.index, inputs, read, count)
+        if call.lost:
+            verdicts = [Verdict(status="unchecked")] * count
+        verdicts = [verdict.model_copy(update={"source": BY_MODEL}) for verdict in verdicts]
         update = {"analysis": analysis, "verdicts": verdicts + candidate.verdicts[count:]}
         return Step(call=call, candidate=candidate.model_copy(update=update))
 

@@ -2,14 +2,16 @@
 
 import random
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 from clr_dspy.answers import matches_gold
 from clr_dspy.errors import ConfigError, DataError
 from clr_dspy.planning import Policy, Spent, Wave, plan, settle
-from clr_dspy.records import Call, Candidate, Record, Stage, Status, Step, StopReason, Verdict
+from clr_dspy.records import BY_MODEL, Call, Candidate, Record, Stage, Status, Step, StopReason, Verdict
 from clr_dspy.voting import Ballot, Key, ballot_of
+
+Planner = Callable[[Policy, Sequence[Ballot | None], Spent, Key | None], Wave | StopReason]
 
 
 class Price(NamedTuple):
@@ -32,6 +34,7 @@ class Draw(NamedTuple):
     statuses: tuple[Status, ...] = ()
     solve: Price = Price()
     check: Price = Price()
+    lost: bool = False  # The check was made, and got no reply.
 
     @classmethod
     def of(cls, solve: Step, check: Step | None = None) -> Self:
@@ -43,6 +46,7 @@ class Draw(NamedTuple):
             statuses=tuple(verdict.status for verdict in candidate.verdicts),
             solve=Price.of(solve.call),
             check=Price.of(check.call) if check else Price(),
+            lost=bool(check and check.call.lost),
         )
 
 
@@ -92,11 +96,11 @@ class Summary(Record):
 class _Replayer:
     """Replays one trial under one policy, in any order of its draws."""
 
-    def __init__(self, trial: Trial, policy: Policy, key: Key | None) -> None:
+    def __init__(self, trial: Trial, policy: Policy, key: Key | None, planner: Planner = plan) -> None:
         voters = [draw for draw in trial.draws if not draw.failed]
         if policy.m and voters:
             policy = policy.model_copy(update={"m": max(len(draw.statuses) for draw in voters)})
-        self.trial, self.policy, self.key = trial, policy, key
+        self.trial, self.policy, self.key, self.planner = trial, policy, key, planner
         self.ballots = [self._before_and_after_check(draw) for draw in trial.draws]
 
     def _before_and_after_check(self, draw: Draw) -> tuple[Ballot | None, Ballot | None]:
@@ -107,10 +111,14 @@ class _Replayer:
         unrecorded: list[Status] = ["unchecked"] * self.policy.m
         after = draw.statuses or unrecorded
         before: list[Status] = ["missing" if status == "missing" else "unchecked" for status in after]
-        return self._ballot(draw, before), self._ballot(draw, after)
+        return self._ballot(draw, before, ""), self._ballot(
+            draw, *((before, BY_MODEL) if draw.lost else (after, ""))
+        )
 
-    def _ballot(self, draw: Draw, statuses: Sequence[Status]) -> Ballot:
-        candidate = Candidate(answer=draw.answer, verdicts=[Verdict(status=status) for status in statuses])
+    def _ballot(self, draw: Draw, statuses: Sequence[Status], source: str) -> Ballot:
+        candidate = Candidate(
+            answer=draw.answer, verdicts=[Verdict(status=status, source=source) for status in statuses]
+        )
         return ballot_of(candidate, self.policy.exponent, self.policy.unreadable)
 
     def run(self, order: Sequence[int]) -> Replayed:
@@ -118,7 +126,7 @@ class _Replayer:
         made: list[tuple[Stage, int]] = []
         prices: list[Price] = []
         spent, waves = Spent(), 0
-        while isinstance(wave := plan(self.policy, ballots, spent, self.key), Wave):
+        while isinstance(wave := self.planner(self.policy, ballots, spent, self.key), Wave):
             waves += 1
             for index in wave.solve:
                 if index >= len(order):
@@ -176,13 +184,18 @@ def _too_few_samples(trial: Trial, policy: Policy) -> DataError:
 
 
 def replay_trial(
-    trial: Trial, policy: Policy, order: Sequence[int] | None = None, *, key: Key | None = None
+    trial: Trial,
+    policy: Policy,
+    order: Sequence[int] | None = None,
+    *,
+    key: Key | None = None,
+    planner: Planner = plan,
 ) -> Replayed:
     """Replay one question. `order` lists positions in the draws; `made` counts along that order.
 
     Unless `policy.m` is 0, M is the number of recorded verdicts. The time cap has no effect.
     """
-    return _Replayer(trial, policy, key).run(range(len(trial.draws)) if order is None else order)
+    return _Replayer(trial, policy, key, planner).run(range(len(trial.draws)) if order is None else order)
 
 
 def orders(trial: Trial, shuffles: int = 0, seed: int = 0) -> Iterator[Sequence[int]]:

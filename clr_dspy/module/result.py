@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
 
+from clr_dspy.answers import group_answers
 from clr_dspy.calls.driver import Poll
-from clr_dspy.errors import NoAnswerError
+from clr_dspy.errors import NoAnswerError, UncheckedError
 from clr_dspy.planning import settle
 from clr_dspy.records import Call, Candidate, Group, Result
-from clr_dspy.voting import Aggregator, Key, groups_of, tally
+from clr_dspy.voting import Aggregator, Key, groups_of
 
 _COMMON = 0.25
 
@@ -26,7 +27,7 @@ def result_of(poll: Poll, key: Key | None = None, aggregate: Aggregator | None =
     ]
     answers = [candidate.answer for candidate in candidates]
     if aggregate is None:
-        groups = groups_of(outcome.tallies, answers, outcome.weights)
+        groups = groups_of(outcome, candidates)
         weights: Sequence[Fraction | float] = [group.weight for group in outcome.tallies]
         confidence = outcome.confidence
     else:
@@ -34,9 +35,9 @@ def result_of(poll: Poll, key: Key | None = None, aggregate: Aggregator | None =
         weights = [group.weight for group in groups]
         confidence = groups[0].weight / total if (total := sum(map(abs, weights))) else 0.0
 
-    majority = tally(answers, [Fraction(1)] * len(answers), key)[0].members
+    majority = max(group_answers(answers, key), key=len)
     threshold = poll.policy.abstain_below
-    return Result(
+    result = Result(
         groups=groups,
         candidates=candidates,
         calls=poll.calls,
@@ -50,6 +51,12 @@ def result_of(poll: Poll, key: Key | None = None, aggregate: Aggregator | None =
         waves=poll.waves,
         warnings=_warnings(candidates, poll),
     )
+    checks = [call for call in poll.calls if call.stage == "falsify"]
+    if all(call.lost for call in checks) and any(
+        c.failure and c.failure.cause != "cancelled" for c in checks
+    ):
+        raise UncheckedError(f"no check got a reply: {_causes(checks)}", result)
+    return result
 
 
 def _checked_groups(groups: Sequence[Group], count: int) -> list[Group]:
@@ -76,6 +83,8 @@ def _warnings(candidates: Sequence[Candidate], poll: Poll) -> list[str]:
     asked = statuses["valid"] + statuses["refuted"] + statuses["unreadable"]
     solves = [call for call in poll.calls if call.stage == "solve"]
     warnings = []
+    if lost := [call for call in poll.calls if call.stage == "falsify" and call.lost]:
+        warnings.append(f"{len(lost)} checks got no reply: {_causes(lost)}")
     if statuses["unreadable"] > _COMMON * asked:
         counted = "surviving" if poll.policy.unreadable == "survives" else "refuted"
         warnings.append(f"many verdicts were unreadable and counted as {counted}; see the failures")

@@ -1,8 +1,9 @@
 """One pure planner serves live runs, resumed runs and replays."""
 
 from clr_dspy.planning.budgets import Spent
-from clr_dspy.planning.planner import Outcome, plan, settle
+from clr_dspy.planning.planner import plan, settle
 from clr_dspy.planning.policy import Budget, Policy, Stop
 from clr_dspy.planning.standing import Wave
+from clr_dspy.voting import Outcome
 
 __all__ = ["Budget", "Outcome", "Policy", "Spent", "Stop", "Wave", "plan", "settle"]

@@ -11,7 +11,8 @@ from math import erfc, exp, isqrt, pi, sqrt
 from typing import NamedTuple
 
 from clr_dspy.planning.policy import Policy
-from clr_dspy.planning.standing import PRIOR_CHECKS, Bloc, Standing, Wave, checks_matter, estimate_means
+from clr_dspy.planning.standing import Bloc, Standing, Wave, checks_matter, estimate_means
+from clr_dspy.voting import PRIOR_CHECKS
 
 # These were chosen by replay; docs/stopping.md says how.
 _PRIOR_SOLVES = 16  # Imagined solves, each with an answer of its own, that temper the shares seen so far.

@@ -26,8 +26,8 @@ def is_decided(standing: Standing) -> bool:
     if leader.floor + _ROUNDING < left + max((bloc.ceiling for bloc in others), default=0):
         return False
 
-    tallies, weights = standing.count()
-    sure, *rivals = (group.members for group in tallies)
+    tallies, weights, _ = standing.count()
+    sure, *rivals = (sorted(group.members) for group in tallies)
     if left and standing.key is None:
         # A later answer may split the leading group. Only equal keys are sure to stay with its answer.
         anchor = answer_key(standing.answers[max(sure, key=weights.__getitem__)])
@@ -38,7 +38,7 @@ def is_decided(standing: Standing) -> bool:
         rivals.append([])
 
     ballots = list(standing.cast.values())
-    known = (ballots[i] for i in sure if not (ballots[i].pending and checks_matter(standing.policy)))
+    known = (ballots[i] for i in sure if not (ballots[i].estimated and checks_matter(standing.policy)))
     worst = (sum((ballot.weight for ballot in known), Fraction()), len(sure), -sure[0])
     return all(
         worst

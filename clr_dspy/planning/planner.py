@@ -1,8 +1,6 @@
 """Names the next calls, given the results so far, and settles the vote."""
 
 from collections.abc import Sequence
-from fractions import Fraction
-from typing import NamedTuple
 
 from clr_dspy.planning.adaptive import adaptive_wave, is_between_waves
 from clr_dspy.planning.budgets import Spent, affordable, exhausted, fit
@@ -10,20 +8,10 @@ from clr_dspy.planning.exact import exact_wave, is_decided
 from clr_dspy.planning.policy import Policy
 from clr_dspy.planning.standing import Standing, Wave, checks_matter
 from clr_dspy.records import StopReason
-from clr_dspy.voting import Ballot, Key, Tally
+from clr_dspy.voting import Ballot, Key, Outcome, count
 
-# The weight of an imagined rival, so that a lone or refuted winner gets a low confidence.
-_DOUBT = 0.2
 # An adaptive stop below this confidence is reported as giving up.
 _HOPELESS = 0.3
-
-
-class Outcome(NamedTuple):
-    """The vote over the ballots that were cast; positions count those alone."""
-
-    tallies: list[Tally]
-    weights: list[Fraction]
-    confidence: float
 
 
 def plan(
@@ -69,15 +57,9 @@ def _adaptive(standing: Standing) -> Wave | StopReason:
         return "decided"
     if wave := adaptive_wave(standing):
         return wave
-    return "hopeless" if _confidence(standing) < _HOPELESS else "confident"
-
-
-def _confidence(standing: Standing) -> float:
-    weights = [bloc.support for bloc in standing.blocs]
-    return weights[0] / (sum(weights) + _DOUBT) if weights else 0.0
+    return "hopeless" if standing.count().confidence < _HOPELESS else "confident"
 
 
 def settle(policy: Policy, ballots: Sequence[Ballot | None], key: Key | None = None) -> Outcome:
-    """Count the vote as it stands. A pending ballot counts with the weight it is expected to get."""
-    standing = Standing(policy, ballots, key)
-    return Outcome(*standing.count(), _confidence(standing))
+    """Count the vote as it stands. Positions in the outcome count only the ballots that were cast."""
+    return count([ballot for ballot in ballots if ballot], policy.m, policy.exponent, key)

@@ -2,16 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
-from functools import lru_cache
 from typing import NamedTuple
 
 from clr_dspy.answers import group_answers
 from clr_dspy.planning.policy import Policy
-from clr_dspy.voting import Ballot, Key, Tally, power_law, tally
-
-# How many checks a prior belief is worth, both for an answer and for the question as a whole.
-PRIOR_CHECKS = 2
+from clr_dspy.voting import Ballot, Key, Outcome, count, expected_weights
 
 
 class Wave(NamedTuple):
@@ -34,22 +29,12 @@ class Bloc:
     ceiling: float
     unknown: list[int]
     mean: float = 1.0  # What a further ballot for this answer is expected to weigh.
-    weight: float = 0.0  # The floor, plus the expected weight of the unknown ballots.
+    weight: float = 0.0  # The floor, plus the expected weight of the unknown and lost ballots.
+    lost: Sequence[int] = ()  # The samples whose check got no reply: estimated too, but never asked again.
 
     @property
     def known(self) -> int:
-        return self.votes - len(self.unknown)
-
-    @property
-    def support(self) -> float:
-        """Its weight if the unknown ballots fare like the known ones. Unlike `weight`, this can be 0."""
-        return min(self.ceiling, self.floor * self.votes / self.known) if self.known else self.weight
-
-
-@lru_cache(maxsize=256)
-def prior_weight(m: int, exponent: float | None) -> float:
-    """The mean weight if every number of surviving claims is equally likely."""
-    return sum(float(power_law(surviving, m, exponent)) for surviving in range(m + 1)) / (m + 1)
+        return self.votes - len(self.unknown) - len(self.lost)
 
 
 def checks_matter(policy: Policy) -> bool:
@@ -58,16 +43,11 @@ def checks_matter(policy: Policy) -> bool:
 
 
 def estimate_means(policy: Policy, blocs: Sequence[Bloc]) -> float:
-    """Set each bloc's `mean`, and return that of an answer not yet seen.
-
-    An answer's checks are shrunk toward the mean over all checked answers. So a falsifier that passes
-    everything raises what is expected of unchecked rivals, and its passes count for less.
-    """
-    seen = [bloc.floor / bloc.known for bloc in blocs if bloc.known]
-    prior = (sum(seen) + PRIOR_CHECKS * prior_weight(policy.m, policy.exponent)) / (len(seen) + PRIOR_CHECKS)
-    for bloc in blocs:
-        bloc.mean = (bloc.floor + PRIOR_CHECKS * prior) / (bloc.known + PRIOR_CHECKS)
-    return prior
+    """Set each bloc's `mean`, and return that of an answer not yet seen."""
+    means, unseen = expected_weights([(bloc.floor, bloc.known) for bloc in blocs], policy.m, policy.exponent)
+    for bloc, mean in zip(blocs, means, strict=True):
+        bloc.mean = mean
+    return unseen
 
 
 class Standing:
@@ -76,7 +56,7 @@ class Standing:
     def __init__(self, policy: Policy, ballots: Sequence[Ballot | None], key: Key | None) -> None:
         self.policy, self.key = policy, key
         self.drawn, self.left = len(ballots), max(policy.k - len(ballots), 0)
-        self.cast = {index: ballot for index, ballot in enumerate(ballots) if ballot}
+        self.cast = {index: ballot for index, ballot in enumerate(ballots) if ballot and not ballot.rejected}
         self.answers = [ballot.answer for ballot in self.cast.values()]
         groups = group_answers(self.answers, key)
         if checks_matter(policy):
@@ -84,7 +64,9 @@ class Standing:
             self.blocs = [self._bloc([indexes[position] for position in group]) for group in groups]
             self.unseen_mean = estimate_means(policy, self.blocs)
             for bloc in self.blocs:
-                bloc.weight = bloc.floor + sum(min(bloc.mean, self.ceiling(i)) for i in bloc.unknown)
+                bloc.weight = bloc.floor + sum(
+                    min(bloc.mean, self.ceiling(i)) for i in (*bloc.unknown, *bloc.lost)
+                )
         else:
             self.blocs = [Bloc(votes, votes, votes, [], weight=votes) for votes in map(len, groups)]
             self.unseen_mean = 1.0
@@ -92,19 +74,14 @@ class Standing:
 
     def _bloc(self, members: list[int]) -> Bloc:
         unknown = [index for index in members if self.cast[index].pending]
-        floor = sum(self.ceiling(index) for index in members if not self.cast[index].pending)
+        floor = sum(self.ceiling(index) for index in members if not self.cast[index].estimated)
+        lost = [index for index in members if self.cast[index].lost]
         unknown.sort(key=self.ceiling, reverse=True)
-        return Bloc(len(members), floor, floor + sum(map(self.ceiling, unknown)), unknown)
+        return Bloc(len(members), floor, floor + sum(map(self.ceiling, unknown + lost)), unknown, lost=lost)
 
     def ceiling(self, index: int) -> float:
         numerator, denominator = self.cast[index].weight.as_integer_ratio()
         return numerator / denominator
 
-    def count(self) -> tuple[list[Tally], list[Fraction]]:
-        """The ranked groups and each ballot's weight. An unknown weight counts at its estimate."""
-        weights = {index: ballot.weight for index, ballot in self.cast.items()}
-        for bloc in self.blocs:
-            for index in bloc.unknown:
-                weights[index] = min(weights[index], Fraction(bloc.mean))
-        listed = list(weights.values())
-        return tally(self.answers, listed, self.key), listed
+    def count(self) -> Outcome:
+        return count(list(self.cast.values()), self.policy.m, self.policy.exponent, self.key)

@@ -1,12 +1,11 @@
 """Plays a scripted question against the planner, and holds every wave to the driver's contract."""
 
-from fractions import Fraction
 from typing import NamedTuple
 
 from hypothesis import strategies as st
 
 from clr_dspy.planning import Outcome, Spent, Wave, plan, settle
-from clr_dspy.voting import Ballot, power_law, tally
+from clr_dspy.voting import Ballot, count, power_law
 
 
 class Sample(NamedTuple):
@@ -68,8 +67,7 @@ def play(policy, samples, key=None, solve_tokens=100, check_tokens=100):
 def full_winners(policy, samples, key=None):
     """The samples in the winning group when every call is made, worked out without the planner."""
     cast = {index: sample.ballot(policy, True) for index, sample in enumerate(samples) if sample}
-    weights = [Fraction(ballot.weight) for ballot in cast.values()]
-    groups = tally([ballot.answer for ballot in cast.values()], weights, key)
+    groups = count(list(cast.values()), policy.m, policy.exponent, key).tallies
     return [list(cast)[position] for position in groups[0].members] if groups else [None]
 
 

@@ -1,0 +1,101 @@
+"""Compute one side of an equation, in each way that its writer may have meant it."""
+
+import re
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import NamedTuple
+
+from clr_dspy.answers.evaluation import Evaluator
+from clr_dspy.answers.mathematics import _LOCK
+from clr_dspy.answers.plain_math import prepare
+from clr_dspy.answers.syntax import parse
+from clr_dspy.checks.tokens import Token
+
+MAX_DIGITS = 300  # of one number as written
+_ENGLISH = re.compile(r"(?:[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*|0|(?=\.))(?:\.\d+)?(?:[eE][-+]?\d+)?")
+_SWAP_MARKS = str.maketrans(".,", ",.")
+_SPELLINGS = {"x": "*", "X": "*", "×": "*", "pi": "π", "percent": "%", "per cent": "%"}
+_DECIMAL = re.compile(r"\d*\.(\d+)")
+_TIGHT_FRACTION = re.compile(r"(?<![\d.}!])([\d.]+)/([\d.]+)(?![\d.^!])")
+_DIVISOR = re.compile(r"/ ?((?:[\d.]+!?\*)+[\d.]+!?)")
+
+
+class Value(NamedTuple):
+    """What a side comes to, and how far off that may be if its decimals are rounded."""
+
+    exact: Fraction
+    slack: Fraction
+
+
+def spell(side: list[Token]) -> str:
+    """A side as text, without its units."""
+    kept = (token for token in side if token.kind != "unit")
+    return "".join(" " * token.spaced + _SPELLINGS.get(token.text, token.text) for token in kept).strip()
+
+
+def readings(side: list[Token]) -> Iterator[str]:
+    """A side as the parser takes it: the usual reading first, or none if that is in doubt."""
+    usual = _with_plain_numbers(side, {})
+    if usual is None or re.search(r"\.\d+\(\d+\)|\d/\d\d?/\d{4}", usual):  # a repeating decimal, or a date
+        return
+    swapped = _with_plain_numbers(side, _SWAP_MARKS)
+    texts = [usual, swapped or usual]  # 1.200 is a thousand and more in German
+    for reread in (
+        lambda text: text.replace("%", ""),  # 1/4 * 100 = 25%
+        lambda text: _TIGHT_FRACTION.sub(r"(\1/\2)", text),  # 6 / 1/2 = 12
+        lambda text: _DIVISOR.sub(r"/(\1)", text),  # 12 / 2*3 = 2
+        lambda text: text.removesuffix("!"),  # 3 + 4 = 7!
+        lambda text: re.sub(r"\b(\d+)-(\d/\d+)\b", r"(\1+\2)", text),  # 3/2 = 1-1/2
+    ):
+        texts = list(dict.fromkeys([*texts, *map(reread, texts)]))
+    yield from (re.sub(r"([\d.]+) ?%", r"{\1 / 100}", text) for text in texts)
+
+
+def _with_plain_numbers(side: list[Token], marks: dict[int, int]) -> str | None:
+    """A side without thousands separators; None if a number is misshapen, as 1,5 and a date's 05 are."""
+    plain = []
+    for token in side:
+        if token.kind == "number":
+            digits = token.text.translate(marks)
+            if len(digits) > MAX_DIGITS or not _ENGLISH.fullmatch(digits):
+                return None
+            token = token._replace(text=digits.replace(",", ""))
+        plain.append(token)
+    return spell(plain)
+
+
+def compute(text: str, evaluator: Evaluator) -> Fraction | None:
+    """The value of a real expression, or None. An irrational one is good to hundreds of digits."""
+    # With spaces around its operators, `prepare` takes no expression for a date or a ± sign.
+    text = re.sub(r"(?<![eE*])([-+/])", r" \1 ", text)
+    if r"\sqrt[" not in text:
+        text = text.replace("[", "(").replace("]", ")") if re.search(r"\[[^\]]*[-+]", text) else text
+    prepared = prepare(f"{{{text}}}")
+    tree = parse(prepared) if prepared else None
+    if tree is None or tree.variables():
+        return None
+    with _LOCK:
+        value = evaluator.evaluate(tree, 0)
+        return None if value is None or value.imag else Fraction(*value.as_integer_ratio())
+
+
+def value_of(text: str, evaluator: Evaluator) -> Value | None:
+    """Compute a side, then again with each decimal that may be rounded moved by its last place."""
+    exact = compute(text, evaluator)
+    if exact is None:
+        return None
+    slack = Fraction(0)
+    for match in _DECIMAL.finditer(text):
+        if _may_be_rounded(match[0]):
+            moved = f"{text[: match.start()]}{{{match[0]} + 1e-{len(match[1])}}}{text[match.end() :]}"
+            other = compute(moved, evaluator)
+            if other is None:
+                return None
+            slack += abs(other - exact)
+    return Value(exact, slack)
+
+
+def _may_be_rounded(decimal: str) -> bool:
+    """0.33 and 3.14 may be; 0.2, 1.5, 0.25 and 2.50 are taken as they stand."""
+    digits = decimal.replace(".", "").strip("0")
+    return len(decimal.partition(".")[2]) > 2 or (len(digits) > 1 and decimal[-1] not in "05")

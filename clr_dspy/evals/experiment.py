@@ -16,7 +16,7 @@ from clr_dspy.evals.log import LoggedTrial, RunLog
 from clr_dspy.evals.log_format import LOG_NAME, Arm, HeaderLine, PlanLine, ProblemLine
 from clr_dspy.evals.log_writer import open_run
 from clr_dspy.evals.runner import Progress, Runner, Samplers
-from clr_dspy.evals.scoring import finished, policies, score
+from clr_dspy.evals.scoring import policies, score
 from clr_dspy.module import CLRModule
 from clr_dspy.module.base import require_prices
 from clr_dspy.planning import Budget
@@ -79,7 +79,7 @@ def evaluate(
             run_sync(runner.run([problem.id for problem in problems]))
         if runner.error:
             raise runner.error
-        figures = figures_of(log, list(finished(log)))
+        figures = figures_of(log)
     notes, halted = list(figures.notes), runner.halted
     if others := len(log.problems) - len(problems):
         notes.append(

@@ -1,30 +1,20 @@
 """Every figure of a run, computed from its log alone."""
 
 import os
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from statistics import fmean
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby, product
 
-from clr_dspy.evals.health import Health, Judged, health_of
+from clr_dspy.evals.health import Health, HealthCheck, Judged
 from clr_dspy.evals.log import RunLog
-from clr_dspy.evals.log_format import Arm
-from clr_dspy.evals.replay import Draw, Replayed, replay_trial
+from clr_dspy.evals.log_format import Arm, PlanLine
+from clr_dspy.evals.replay import Replayed, replay_trial
 from clr_dspy.evals.scoring import Scored, finished, is_full, plan_of, policies
+from clr_dspy.evals.totals import Method as Method
+from clr_dspy.evals.totals import Outcome, Totals
 from clr_dspy.planning import Budget, Policy
 from clr_dspy.records import Record, Usage
-from clr_dspy.stats import Conclusion, Interval, conclude, interval, share
-
-
-class Method(Record):
-    """One way to answer. Calls, tokens and cost are means per question; `lead` is CLR's accuracy minus its own."""
-
-    label: str
-    accuracy: Interval
-    lead: Interval
-    calls: float
-    tokens: float
-    cost: float | None
+from clr_dspy.stats import Conclusion, conclude, share
 
 
 class Compliance(Record):
@@ -62,80 +52,72 @@ class Figures(Record):
     halted: str | None = None
 
 
-class _Row(NamedTuple):
-    right: float
-    calls: float
-    tokens: float
-    cost: float | None
-
-
 def read_figures(run: str | os.PathLike[str]) -> Figures:
     """The figures of the run in a folder, finished or not."""
-    log = RunLog(run)
-    return figures_of(log, list(finished(log)))
+    return figures_of(RunLog(run))
 
 
-def figures_of(log: RunLog, scored: Sequence[Scored]) -> Figures:
+def figures_of(log: RunLog) -> Figures:
+    """Reads the log a problem at a time, and keeps one number for each problem and method."""
     plan = plan_of(log)
+    totals: dict[str, Totals] = defaultdict(Totals)
+    votes = _VoteCounts(plan.policy)
+    for trials in _by_problem(log):
+        outcomes = [_outcomes(trial, plan) for trial in trials]
+        for name in outcomes[0]:
+            totals[name].add([outcome[name] for outcome in outcomes])
+        votes.add(trials, outcomes)
+    clr = totals.get("clr", Totals())
+    notes = _left_aside(log)
     counts = Figures(
-        problems=len({trial.id for trial in scored}),
-        trials=len(scored),
-        pending=len(log.problems) * plan.repeats - len(scored),
+        problems=len(clr.scores),
+        trials=clr.trials,
+        pending=len(log.problems) * plan.repeats - clr.trials,
         policy=plan.policy,
         usage=log.usage,
-        notes=_left_aside(log),
+        notes=notes,
     )
-    if not scored:
+    if not clr.trials:
         return counts
 
-    notes = list(counts.notes)
-    rows = _measure(scored, policies(plan), notes)
-    right = {name: _by_problem(scored, [row.right for row in column]) for name, (_, column) in rows.items()}
-    leads = {name: [a - b for a, b in zip(right["clr"], right[name], strict=True)] for name in rows}
-    methods = {
-        name: Method(
-            label=label,
-            accuracy=interval(right[name]),
-            lead=interval(leads[name]),
-            calls=fmean(row.calls for row in column),
-            tokens=fmean(row.tokens for row in column),
-            cost=_mean_cost([row.cost for row in column]),
+    labels = _labels(plan.policy)
+    if not is_full(plan.policy):
+        notes.append(
+            "This run stops early, so pass@K, Cons@K and the health check cover only the calls it made."
         )
-        for name, (label, column) in rows.items()
-    }
+    elif plan.baseline and (each := totals["pass_1_plain"].tokens):
+        # The size of this vote depends on the whole run's tokens, so it takes a second reading.
+        affordable, most = max(1, round(clr.tokens / each)), 2 * plan.policy.k
+        if affordable > most:
+            notes.append(
+                f"CLR's tokens would buy {affordable} plain solves; the token-matched vote has only {most}."
+            )
+        size = min(affordable, most)
+        labels["cons_matched"] = f"Cons@{size}, token-matched"
+        totals["cons_matched"] = totals["cons_2k"] if size == most else _plain_votes(log, size)
+    methods = {name: totals[name].method(label, clr) for name, label in labels.items() if name in totals}
 
     against = "cons_2k" if plan.baseline else "cons_k"
-    conclusion, lead = conclude(leads[against]), methods[against].lead
+    conclusion, lead = conclude(totals[against].deficits(clr)), methods[against].lead
     if conclusion == "no evidence" and (lead.low > 0 or lead.high < 0):
         notes.append("Too few problems differ for the interval of CLR's lead to be trusted.")
     if not plan.baseline:
         notes.append("Without the baseline, CLR is compared with a vote that makes fewer calls.")
-    covered = [trial.votes["clr"].correct for trial in scored if not trial.votes["clr"].abstained]
-    outcomes = list(zip(*(rows[name][1] for name in ("clr", "cons_k", "pass_k")), strict=True))
-    rescues = [clr.right for clr, vote, found in outcomes if found.right and not vote.right]
-    harms = [not clr.right for clr, vote, _ in outcomes if vote.right]
     ratio = share(methods["clr"].tokens, methods[against].tokens)
-    judged: dict[str, list[Judged]] = defaultdict(list)
-    for trial in scored:
-        pairs = zip(trial.right("clr"), trial.trials["clr"].draws, strict=True)
-        judged[trial.id] += [(is_right, draw.statuses) for is_right, draw in pairs if not draw.failed]
     return counts.model_copy(
         update={
             "methods": methods,
             "against": against,
             "conclusion": conclusion,
             "token_change": None if ratio is None else ratio - 1,
-            "rescued": int(sum(rescues)),
-            "rescue_rate": share(sum(rescues), len(rescues)),
-            "harmed": sum(harms),
-            "harm_rate": share(sum(harms), len(harms)),
-            "coverage": len(covered) / len(scored),
-            "covered_accuracy": share(sum(covered), len(covered)),
-            "compliance": _compliance(scored),
-            "health": health_of(judged.values(), plan.policy.unreadable),
             "notes": notes,
+            **votes.fields(),
         }
     )
+
+
+def _by_problem(log: RunLog) -> Iterator[list[Scored]]:
+    return (list(trials) for _, trials in groupby(finished(log), lambda trial: trial.id))
 
 
 def _left_aside(log: RunLog) -> list[str]:
@@ -157,88 +139,107 @@ def majority_of(trial: Scored, arm: Arm, k: int | None = None) -> Replayed:
     return replay_trial(samples, Policy(m=0).model_copy(update={"k": k or len(samples.draws)}))
 
 
-def _measure(
-    scored: Sequence[Scored], arms: dict[Arm, Policy], notes: list[str]
-) -> dict[str, tuple[str, list[_Row]]]:
-    """Each method's label, and its outcome on every trial."""
-    rows: dict[str, tuple[str, list[_Row]]] = {}
+def _plain_votes(log: RunLog, size: int) -> Totals:
+    totals = Totals()
+    for trials in _by_problem(log):
+        totals.add([outcome_of(majority_of(trial, "plain", size)) for trial in trials])
+    return totals
 
-    def add(name: str, label: str, measure: Callable[[Scored], _Row]) -> None:
-        rows[name] = label, [measure(trial) for trial in scored]
 
-    policy = arms["clr"]
-    k, full = policy.k, is_full(policy)
+def _labels(policy: Policy) -> dict[str, str]:
+    """Every method that a run can have, in the order of the table."""
+    k = policy.k
     suffix = "" if policy.stop == "never" else f", {policy.stop} stop"
     suffix += "" if policy.budget == Budget() else ", on a budget"
-    if "plain" in arms:
-        add("pass_1_plain", "pass@1, plain", lambda trial: _one_sample(trial, "plain", full))
-    add("pass_1_claims", "pass@1, with claims", lambda trial: _one_sample(trial, "clr", full))
-    add("pass_k", f"pass@{k}{suffix}", _any_sample)
-    add("cons_k", f"Cons@{k}{suffix}, same candidates", lambda trial: _voted(majority_of(trial, "clr")))
-    if "plain" in arms:
-        add("cons_2k", f"Cons@{2 * k}{suffix}", lambda trial: _voted(trial.votes["plain"]))
-    add("clr", f"CLR@{k}{suffix}", lambda trial: _voted(trial.votes["clr"]))
-    if not full:
-        notes.append(
-            "This run stops early, so pass@K, Cons@K and the health check cover only the calls it made."
-        )
-        return rows
-
-    if "plain" in arms and (each := fmean(row.tokens for row in rows["pass_1_plain"][1])):
-        matched = max(1, round(fmean(row.tokens for row in rows["clr"][1]) / each))
-        if matched > 2 * k:
-            notes.append(
-                f"CLR's tokens would buy {matched} plain solves; the token-matched vote has only {2 * k}."
-            )
-        n = min(matched, 2 * k)
-        add("cons_matched", f"Cons@{n}, token-matched", lambda trial: _voted(majority_of(trial, "plain", n)))
-    for stop in ("exact", "adaptive"):
-        for arm in reversed(arms):
-            stopped = arms[arm].model_copy(update={"stop": stop})
-            name, label = ("clr", "CLR") if arm == "clr" else ("cons", "Cons")
-            column = [_voted(replay_trial(trial.trials[arm], stopped)) for trial in scored]
-            rows[f"{name}_{stop}"] = f"{label}@{stopped.k}, {stop} stop", column
-    return rows
+    return {
+        "pass_1_plain": "pass@1, plain",
+        "pass_1_claims": "pass@1, with claims",
+        "pass_k": f"pass@{k}{suffix}",
+        "cons_k": f"Cons@{k}{suffix}, same candidates",
+        "cons_2k": f"Cons@{2 * k}{suffix}",
+        "clr": f"CLR@{k}{suffix}",
+        "cons_matched": "Cons, token-matched",
+        "cons_exact": f"Cons@{2 * k}, exact stop",
+        "clr_exact": f"CLR@{k}, exact stop",
+        "cons_adaptive": f"Cons@{2 * k}, adaptive stop",
+        "clr_adaptive": f"CLR@{k}, adaptive stop",
+    }
 
 
-def _voted(vote: Replayed) -> _Row:
-    return _Row(vote.correct, vote.calls, vote.tokens, vote.cost)
+def _outcomes(trial: Scored, plan: PlanLine) -> dict[str, Outcome]:
+    """How each method did on one trial."""
+    full, majority = is_full(plan.policy), outcome_of(majority_of(trial, "clr"))
+    outcomes = {
+        "pass_1_claims": _one_sample(trial, "clr", full),
+        "pass_k": majority._replace(score=any(trial.right("clr"))),
+        "cons_k": majority,
+        "clr": outcome_of(trial.votes["clr"]),
+    }
+    if plan.baseline:
+        outcomes["pass_1_plain"] = _one_sample(trial, "plain", full)
+        outcomes["cons_2k"] = outcome_of(trial.votes["plain"])
+    if full:
+        for (arm, policy), stop in product(policies(plan).items(), ("exact", "adaptive")):
+            stopped = replay_trial(trial.trials[arm], policy.model_copy(update={"stop": stop}))
+            outcomes[f"{'clr' if arm == 'clr' else 'cons'}_{stop}"] = outcome_of(stopped)
+    return outcomes
 
 
-def _one_sample(trial: Scored, arm: Arm, full: bool) -> _Row:
+def outcome_of(vote: Replayed) -> Outcome:
+    return Outcome(vote.correct, vote.calls, vote.tokens, vote.cost)
+
+
+def _one_sample(trial: Scored, arm: Arm, full: bool) -> Outcome:
     # How many samples a stopped run draws depends on their answers, so only its first is unbiased.
     draws = trial.trials[arm].draws[: None if full else 1]
-    tokens = fmean(draw.solve.tokens for draw in draws)
-    return _Row(
-        fmean(trial.right(arm)[: len(draws)]), 1, tokens, _mean_cost([draw.solve.cost for draw in draws])
-    )
+    graded = zip(trial.right(arm), draws, strict=False)
+    return Outcome.mean([Outcome(right, 1, draw.solve.tokens, draw.solve.cost) for right, draw in graded])
 
 
-def _any_sample(trial: Scored) -> _Row:
-    return _voted(majority_of(trial, "clr"))._replace(right=any(trial.right("clr")))
+class _VoteCounts:
+    """Gathers the figures that need each candidate graded."""
 
+    def __init__(self, policy: Policy) -> None:
+        self._health = HealthCheck(policy.unreadable)
+        self._cases: dict[str, Counter[bool]] = defaultdict(Counter)
 
-def _mean_cost(costs: Sequence[float | None]) -> float | None:
-    known = [cost for cost in costs if cost is not None]
-    return fmean(known) if len(known) == len(costs) else None
+    def add(self, trials: Sequence[Scored], outcomes: Sequence[dict[str, Outcome]]) -> None:
+        """Takes the repeats of one problem."""
+        cases = self._cases
+        judged: list[Judged] = []
+        for trial, outcome in zip(trials, outcomes, strict=True):
+            vote = trial.votes["clr"]
+            if outcome["cons_k"].score:
+                cases["harmed"][not vote.correct] += 1
+            elif outcome["pass_k"].score:
+                cases["rescued"][vote.correct] += 1
+            cases["covered"][not vote.abstained] += 1
+            if not vote.abstained:
+                cases["covered and right"][vote.correct] += 1
+            for arm, samples in trial.trials.items():
+                cases[f"{arm} answered"].update(not draw.failed for draw in samples.draws)
+            for right, draw in zip(trial.right("clr"), trial.trials["clr"].draws, strict=True):
+                cases["all claims"][not draw.failed and "missing" not in draw.statuses] += 1
+                if not draw.failed:
+                    judged.append((right, draw.statuses))
+        self._health.add(judged)
 
+    def fields(self) -> dict[str, object]:
+        """Values for the `Figures` fields of these names."""
+        return {
+            "rescued": self._cases["rescued"][True],
+            "rescue_rate": self._rate("rescued"),
+            "harmed": self._cases["harmed"][True],
+            "harm_rate": self._rate("harmed"),
+            "coverage": self._rate("covered"),
+            "covered_accuracy": self._rate("covered and right"),
+            "compliance": Compliance(
+                answered=self._rate("clr answered"),
+                all_claims=self._rate("all claims"),
+                plain_answered=self._rate("plain answered"),
+            ),
+            "health": self._health.health(),
+        }
 
-def _by_problem(scored: Sequence[Scored], values: Sequence[float]) -> list[float]:
-    repeats = defaultdict(list)
-    for trial, value in zip(scored, values, strict=True):
-        repeats[trial.id].append(value)
-    return [fmean(found) for found in repeats.values()]
-
-
-def _compliance(scored: Sequence[Scored]) -> Compliance:
-    def drawn(arm: Arm) -> list[Draw]:
-        return [draw for trial in scored if arm in trial.trials for draw in trial.trials[arm].draws]
-
-    claimed, plain = drawn("clr"), drawn("plain")
-    return Compliance(
-        answered=share(sum(not draw.failed for draw in claimed), len(claimed)),
-        all_claims=share(
-            sum(not draw.failed and "missing" not in draw.statuses for draw in claimed), len(claimed)
-        ),
-        plain_answered=share(sum(not draw.failed for draw in plain), len(plain)),
-    )
+    def _rate(self, name: str) -> float | None:
+        return share(self._cases[name][True], self._cases[name].total())

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import get_args
 
 from clr_dspy.records import Record, Status
 from clr_dspy.stats import Conclusion, Interval, conclude, interval, share
@@ -12,7 +13,7 @@ Judged = tuple[bool, Sequence[Status]]
 
 
 class Health(Record):
-    """Refutation rates are shares of the claims that were checked.
+    """`claims` counts every claim by its status. The other figures leave out candidates with an unchecked claim.
 
     `auroc` is the chance that a right candidate outweighs a wrong one of the same problem, a tie counting
     half, averaged over the `mixed_problems` that have both. The conclusion compares it with 0.5, and
@@ -27,43 +28,63 @@ class Health(Record):
     mixed_problems: int
     auroc: Interval | None
     conclusion: Conclusion
+    claims: dict[Status, int] = {}
 
 
-def health_of(problems: Iterable[Sequence[Judged]], unreadable: Unreadable = "survives") -> Health:
-    """Candidates whose check was skipped are left out."""
-    standing = ("valid", "unreadable") if unreadable == "survives" else ("valid",)
-    candidates: Counter[bool] = Counter()
-    claims: dict[bool, Counter[Status]] = {True: Counter(), False: Counter()}
-    aurocs, by_verdicts = [], []
-    for problem in problems:
-        # The weight rises with the surviving claims, so they rank candidates as it does.
+class HealthCheck:
+    """Builds a `Health` one problem at a time."""
+
+    def __init__(self, unreadable: Unreadable = "survives") -> None:
+        self._surviving = ("valid", "unreadable") if unreadable == "survives" else ("valid",)
+        self._every_claim: Counter[Status] = Counter()
+        # These two cover the checked candidates, by whether their answer is right.
+        self._candidates: Counter[bool] = Counter()
+        self._claims: dict[bool, Counter[Status]] = {True: Counter(), False: Counter()}
+        self._by_weight: list[float] = []
+        self._by_verdicts: list[float] = []
+
+    def add(self, problem: Iterable[Judged]) -> None:
+        # The weight rises with the surviving claims, so their number ranks candidates as it does.
         survivors: dict[bool, Counter[float]] = {True: Counter(), False: Counter()}
         passed: dict[bool, Counter[float]] = {True: Counter(), False: Counter()}
         for right, statuses in problem:
-            if "unchecked" not in statuses:
-                candidates[right] += 1
-                stated = [status for status in statuses if status != "missing"]
-                claims[right].update(stated)
-                surviving = sum(status in standing for status in stated)
-                survivors[right][surviving] += 1
-                if stated:
-                    passed[right][surviving / len(stated)] += 1
-        if survivors[True] and survivors[False]:
-            aurocs.append(_auroc(survivors[True], survivors[False]))
-        if passed[True] and passed[False]:
-            by_verdicts.append(_auroc(passed[True], passed[False]))
-    of_weights, of_verdicts = (conclude([auroc - 0.5 for auroc in found]) for found in (aurocs, by_verdicts))
-    every = claims[True] + claims[False]
-    return Health(
-        right_candidates=candidates[True],
-        wrong_candidates=candidates[False],
-        refuted_on_right=share(claims[True]["refuted"], claims[True].total()),
-        refuted_on_wrong=share(claims[False]["refuted"], claims[False].total()),
-        unreadable=share(every["unreadable"], every.total()),
-        mixed_problems=len(aurocs),
-        auroc=interval(aurocs) if aurocs else None,
-        conclusion=of_weights if of_weights == of_verdicts else "no evidence",
-    )
+            self._every_claim.update(statuses)
+            if "unchecked" in statuses:
+                continue
+            stated = [status for status in statuses if status != "missing"]
+            surviving = sum(status in self._surviving for status in stated)
+            self._candidates[right] += 1
+            self._claims[right].update(stated)
+            survivors[right][surviving] += 1
+            if stated:
+                passed[right][surviving / len(stated)] += 1
+        for ranks, aurocs in ((survivors, self._by_weight), (passed, self._by_verdicts)):
+            if ranks[True] and ranks[False]:
+                aurocs.append(_auroc(ranks[True], ranks[False]))
+
+    def health(self) -> Health:
+        of_weights, of_verdicts = (
+            conclude([auroc - 0.5 for auroc in aurocs]) for aurocs in (self._by_weight, self._by_verdicts)
+        )
+        right, wrong = self._claims[True], self._claims[False]
+        return Health(
+            right_candidates=self._candidates[True],
+            wrong_candidates=self._candidates[False],
+            refuted_on_right=share(right["refuted"], right.total()),
+            refuted_on_wrong=share(wrong["refuted"], wrong.total()),
+            unreadable=share(right["unreadable"] + wrong["unreadable"], right.total() + wrong.total()),
+            mixed_problems=len(self._by_weight),
+            auroc=interval(self._by_weight) if self._by_weight else None,
+            conclusion=of_weights if of_weights == of_verdicts else "no evidence",
+            claims={status: self._every_claim[status] for status in get_args(Status)},
+        )
+
+
+def health_of(problems: Iterable[Sequence[Judged]], unreadable: Unreadable = "survives") -> Health:
+    check = HealthCheck(unreadable)
+    for problem in problems:
+        check.add(problem)
+    return check.health()
 
 
 def _auroc(right: Counter[float], wrong: Counter[float]) -> float:

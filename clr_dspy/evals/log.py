@@ -4,7 +4,7 @@ import json
 import os
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,6 +52,26 @@ class LoggedTrial:
         return samples
 
 
+class _Problems(Mapping[str, ProblemLine]):
+    """A log's problems by id. A question can be long, so each is read from disk when asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.offsets: dict[str, int] = {}
+
+    def __getitem__(self, problem: str) -> ProblemLine:
+        offset = self.offsets[problem]
+        with self.path.open("rb") as file:
+            file.seek(offset)
+            return ProblemLine.model_validate_json(file.readline())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.offsets)
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+
 class RunLog:
     """A run as it stood when opened. A last line that was torn by a crash is ignored."""
 
@@ -60,7 +80,7 @@ class RunLog:
         self.header: HeaderLine | None = None
         self.plans: list[PlanLine] = []
         self.outages: Counter[str] = Counter()  # Each problem's calls that were not settled.
-        self.problems: dict[str, ProblemLine] = {}
+        self.problems = _Problems(self.path)
         self.usage = Usage.of([])
         self.size = 0  # Bytes up to the end of the last whole line.
         self._offsets: dict[tuple[str, int], array[int]] = defaultdict(lambda: array("q"))
@@ -130,7 +150,7 @@ class RunLog:
             billed = self.usage.billed + spend if line.call.billed else self.usage.billed
             self.usage = Usage(used=self.usage.used + spend, billed=billed)
         elif isinstance(line, ProblemLine):
-            self.problems[line.id] = line
+            self.problems.offsets[line.id] = self.size
         elif isinstance(line, PlanLine):
             self.plans.append(line)
         else:

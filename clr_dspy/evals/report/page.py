@@ -30,7 +30,7 @@ def write_report(run: str | os.PathLike[str]) -> Path:
 
     log = RunLog(run)
     scored = list(finished(log))
-    figures = figures_of(log, scored)
+    figures = figures_of(log)
     tags = [_tags(trial) for trial in scored]
     identity = log.header.identity if log.header else {}
     environment = jinja2.Environment(

@@ -98,12 +98,16 @@ class Group(Record):
 
 
 class Failure(Record):
-    """Why a call gave nothing usable."""
+    """Why a call gave nothing usable.
+
+    `kind` is "context" if the prompt did not fit the model's context, and "unsent" if no request was made.
+    """
 
     stage: Stage
     index: int
     cause: Cause
     message: str
+    kind: Literal["", "context", "unsent"] = ""
 
 
 class Call(Record):

@@ -70,7 +70,7 @@ def is_unreachable(error: BaseException) -> bool:
     )
 
 
-def cause_of(error: dspy.LMError) -> Cause:
+def cause_of(error: BaseException | None) -> Cause:
     return "rejected" if isinstance(error, dspy.LMInvalidRequestError) else "outage"
 
 

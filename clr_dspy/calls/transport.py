@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -40,6 +41,7 @@ class Receipt:
     error: dspy.LMError | None = None
     cost: float | None = None
     billed: bool = False
+    sent: bool = False
     retries: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
@@ -55,19 +57,47 @@ class Receipt:
 
 
 async def send(
-    lm: dspy.BaseLM, request: Request, options: dict[str, Any], stage: Stage, index: int
+    lm: dspy.BaseLM,
+    request: Request,
+    options: dict[str, Any],
+    stage: Stage,
+    index: int,
+    *,
+    interrupted: Callable[[Call], object] | None = None,
 ) -> tuple[Call, Response | None]:
-    """Make one call. A fault that costs only this sample is its `failure`; any other is raised."""
-    receipt = await _send(lm, request, options)
-    response, error = receipt.response, receipt.error
+    """Make one call. A fault that costs only this sample is its `failure`; any other is raised.
+
+    The response is None unless the reply ended normally or at the token limit. If the call is cancelled or
+    raises, `interrupted` first gets its record, with the requests made and the tokens paid so far.
+    """
+    receipt = Receipt(outer_tracker=dspy.settings.usage_tracker)
+    try:
+        await _send(lm, request, options, receipt)
+    except BaseException as error:
+        if interrupted:
+            interrupted(_record(lm, stage, index, receipt, error))
+        raise
+    call = _record(lm, stage, index, receipt, receipt.error)
+    return call, None if call.failure and call.failure.cause != "truncated" else receipt.response
+
+
+def _record(lm: dspy.BaseLM, stage: Stage, index: int, receipt: Receipt, error: BaseException | None) -> Call:
+    response = receipt.response
     problem: tuple[Cause, str] | None = None
-    if response is None:
+    if error and not isinstance(error, Exception):
+        problem = (
+            "cancelled",
+            "cancelled; the provider may still bill this call" if receipt.sent else "cancelled",
+        )
+    elif response is None:
         problem = faults.cause_of(error), f"{type(error).__name__}: {error}"
     elif response.finish_reason == "content_filter":
         problem = "rejected", "the provider's content filter stopped the reply"
     elif response.finish_reason == "length":
         problem = "truncated", "the reply was cut off at the token limit; raise max_tokens"
-    call = Call(
+    too_long = isinstance(error, dspy.ContextWindowExceededError)
+    kind: Any = "context" if too_long else "" if receipt.sent else "unsent"
+    return Call(
         stage=stage,
         index=index,
         model=lm.model,
@@ -78,14 +108,13 @@ async def send(
         cost=cost_of(lm, receipt.input_tokens, receipt.output_tokens, receipt.cost),
         billed=receipt.billed,
         retries=receipt.retries,
-        failure=problem and Failure(stage=stage, index=index, cause=problem[0], message=problem[1]),
+        failure=problem
+        and Failure(stage=stage, index=index, cause=problem[0], message=problem[1], kind=kind),
     )
-    return call, response
 
 
-async def _send(lm: dspy.BaseLM, request: Request, options: dict[str, Any]) -> Receipt:
+async def _send(lm: dspy.BaseLM, request: Request, options: dict[str, Any], receipt: Receipt) -> None:
     request = wire.corrected(lm, request)
-    receipt = Receipt(outer_tracker=dspy.settings.usage_tracker)
     cached = options.get("cache", lm.cache) and (
         dspy.cache.enable_disk_cache or dspy.cache.enable_memory_cache
     )
@@ -98,7 +127,6 @@ async def _send(lm: dspy.BaseLM, request: Request, options: dict[str, Any]) -> R
     if receipt.response and not receipt.billed:
         usage = receipt.response.usage
         receipt.input_tokens, receipt.output_tokens = usage.input_tokens or 0, usage.output_tokens or 0
-    return receipt
 
 
 async def _send_with_retries(
@@ -115,6 +143,7 @@ async def _send_with_retries(
         try:
             async with gate.slot(began, lm.num_retries):
                 receipt.retries, attempts, sent_at = attempts, attempts + 1, time.monotonic()
+                receipt.sent = True
                 raw = await _attempt(lm, request, options, receipt)
                 if raw is None:
                     if receipt.billed:
@@ -158,7 +187,7 @@ async def _attempt(
         deadline, options["timeout"] = timeout, _ENGINE_TIMEOUT_SECONDS
     single = _single_attempt_copy(lm, receipt)
     try:
-        with dspy.context(usage_tracker=receipt, disable_history=False):
+        with dspy.context(usage_tracker=receipt, disable_history=False, send_stream=None):
             async with asyncio.timeout(deadline):
                 receipt.response = await single.acall(request, **options)
     except TimeoutError:

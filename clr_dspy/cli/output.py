@@ -1,8 +1,10 @@
 """Writes results to stdout and everything else to stderr. Model text cannot steer the terminal."""
 
 import json
+import os
 import re
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
@@ -16,7 +18,13 @@ def show(text: str = "") -> None:
 
 
 def note(text: str) -> None:
-    _write(text, sys.stderr)
+    """A note that cannot be written is dropped: it must not cost the work that it is about."""
+    try:
+        _write(text, sys.stderr)
+    except (OSError, ValueError):
+        # Unsent text stays in the buffer, where it would fail again at exit and change the exit code.
+        with suppress(OSError, ValueError), open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stderr.fileno())
 
 
 def show_json(value: Any) -> None:
@@ -44,7 +52,9 @@ def usage_line(usage: "Usage") -> str:
     )
 
 
-def _write(text: str, stream: TextIO) -> None:
+def _write(text: str, stream: TextIO | None) -> None:
+    if stream is None:  # The program was started with this stream closed.
+        return
     escaped = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
     encoding = stream.encoding or "utf-8"
     print(escaped.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)

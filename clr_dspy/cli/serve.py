@@ -1,4 +1,4 @@
-"""Put CLR in front of a model, as an OpenAI-compatible chat server."""
+"""Put CLR in front of a model, as an OpenAI-compatible server."""
 
 import argparse
 from importlib.util import find_spec
@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if not (find_spec("fastapi") and find_spec("uvicorn")):
+    if not all(map(find_spec, ("fastapi", "jsonschema", "uvicorn"))):
         raise MissingExtraError.of("serve", "clr-dspy serve")
 
     from clr_dspy.server import access

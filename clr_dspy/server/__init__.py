@@ -1,1 +1,1 @@
-"""An OpenAI-compatible chat server that answers each request with a CLR vote."""
+"""An OpenAI-compatible server that answers each request with a CLR vote."""

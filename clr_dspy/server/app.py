@@ -1,5 +1,6 @@
 """The routes, and the uvicorn server that runs them."""
 
+import asyncio
 import socket
 import time
 from collections.abc import Callable
@@ -11,13 +12,15 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from clr_dspy.server import access
-from clr_dspy.server.chat import read_chat
-from clr_dspy.server.completion import Completion, Json
-from clr_dspy.server.delivery import Delivery
+from clr_dspy.server.answer import Json
+from clr_dspy.server.chat import Chat, read_chat, read_object
+from clr_dspy.server.completion import Completion
+from clr_dspy.server.delivery import Delivery, Reply
 from clr_dspy.server.problems import ApiError
-from clr_dspy.server.service import Service
+from clr_dspy.server.responses import read_response_request
+from clr_dspy.server.service import Job, Service
 
-_ROUTES = "POST /v1/chat/completions, GET /v1/models and GET /health"
+_ROUTES = "POST /v1/chat/completions, POST /v1/responses, GET /v1/models and GET /health"
 _SHUTDOWN_SECONDS = 2
 
 
@@ -70,11 +73,22 @@ def _app(service: Service, key: str | None) -> FastAPI:
     async def one_model() -> Json:
         return model
 
+    async def vote(request: Request, read: Callable[[Json, str], tuple[Chat, Reply]]) -> Response:
+        def prepare(body: bytes) -> tuple[Job, Reply]:
+            chat, reply = read(read_object(body), service.model)
+            return service.prepare(chat), reply
+
+        # A large request takes a while to read, which must not hold up the others.
+        job, reply = await asyncio.to_thread(prepare, await _body(request, service.limits.max_body_bytes))
+        return Delivery(service.start(job), reply, service.limits.keep_alive if job.chat.stream else None)
+
     @api.post("/chat/completions")
     async def chat_completions(request: Request) -> Response:
-        chat = read_chat(await _body(request, service.limits.max_body_bytes))
-        completion = Completion(service.model, chat.stream_options.include_usage)
-        return Delivery(service.start(chat), completion, service.limits.keep_alive if chat.stream else None)
+        return await vote(request, _read_chat_request)
+
+    @api.post("/responses")
+    async def responses(request: Request) -> Response:
+        return await vote(request, read_response_request)
 
     @app.exception_handler(ApiError)
     async def refuse(request: Request, error: ApiError) -> Response:
@@ -89,6 +103,11 @@ def _app(service: Service, key: str | None) -> FastAPI:
 
     app.include_router(api)
     return app
+
+
+def _read_chat_request(values: Json, model: str) -> tuple[Chat, Reply]:
+    chat = read_chat(values)
+    return chat, Completion(model, chat.stream_options.include_usage)
 
 
 def _admit(request: Request, key: str | None) -> None:

@@ -1,7 +1,7 @@
-"""Reads a chat request. Only the fields named here have any effect."""
+"""Reads a chat request, which is also what a request to `/v1/responses` is turned into."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 from pydantic_core import from_json
@@ -9,24 +9,22 @@ from pydantic_core import from_json
 from clr_dspy.planning import Stop
 from clr_dspy.server.problems import ApiError
 
-_NO_TOOLS = "a vote cannot call tools"
-_NO_FORMAT = "the reply is a solution in plain text"
+NO_TOOLS = "a vote cannot call tools"
+_NO_FORMAT = "the reply is text, or JSON as response_format describes it"
 _NO_TOKENS = "the reply is chosen from many samples, not decoded token by token"
 # What a vote cannot honour: the field, why, and the values that ask for nothing.
-_UNSUPPORTED: dict[str, tuple[str, tuple[Any, ...]]] = {
+Unsupported = dict[str, tuple[str, tuple[Any, ...]]]
+_UNSUPPORTED: Unsupported = {
     "n": ("a vote gives one choice; set clr.k for the number of samples", (1,)),
     "best_of": ("set clr.k for the number of samples", (1,)),
-    **dict.fromkeys(("tools", "functions"), (_NO_TOOLS, ([],))),
-    **dict.fromkeys(("tool_choice", "function_call"), (_NO_TOOLS, ("none", "auto"))),
-    "web_search_options": (_NO_TOOLS, ()),
-    "response_format": (_NO_FORMAT, ({"type": "text"}, {})),
+    "web_search_options": (NO_TOOLS, ()),
     "modalities": (_NO_FORMAT, (["text"],)),
     **dict.fromkeys(("audio", "grammar", "json_schema", "structured_outputs"), (_NO_FORMAT, ("", {}))),
     **{f"guided_{kind}": (_NO_FORMAT, ()) for kind in ("json", "regex", "choice", "grammar")},
     **dict.fromkeys(("logprobs", "top_logprobs", "logit_bias"), (_NO_TOKENS, (0, {}))),
     "moderation": ("this server does not moderate", ()),
 }
-_INSTRUCTING = ("system", "developer")
+_EXCERPT_CHARS = 30_000
 
 
 class _Strict(BaseModel):
@@ -37,12 +35,26 @@ class Message(_Strict):
     role: Literal["system", "developer", "user", "assistant"]
     content: str
 
+    @property
+    def instructs(self) -> bool:
+        return self.role in ("system", "developer")
+
 
 class VoteOptions(_Strict):
     model_config = ConfigDict(extra="forbid")
 
     k: int | None = Field(default=None, ge=1)
     stop: Stop | None = None
+    vote_on: list[str] | None = Field(default=None, min_length=1)
+
+
+class NamedSchema(_Strict):
+    schema_: dict[str, Any] | None = Field(default=None, alias="schema")
+
+
+class ResponseFormat(_Strict):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: NamedSchema = NamedSchema()
 
 
 class StreamOptions(_Strict):
@@ -50,6 +62,8 @@ class StreamOptions(_Strict):
 
 
 class Chat(_Strict):
+    """Only the fields named here have any effect."""
+
     model_config = ConfigDict(extra="allow")
 
     messages: list[Message] = Field(min_length=1)
@@ -63,9 +77,10 @@ class Chat(_Strict):
     top_k: int | None = Field(default=None, ge=-1, lt=2**31)
     presence_penalty: float | None = Field(default=None, ge=-2, le=2)
     frequency_penalty: float | None = Field(default=None, ge=-2, le=2)
-    reasoning_effort: Annotated[str, Field(pattern="^[a-z]{1,16}$")] | None = None
+    reasoning_effort: Literal["none", "off", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
     seed: int | None = Field(default=None, ge=-(2**63), lt=2**64)
     stop: list[str] = Field(default=[], max_length=64)
+    response_format: ResponseFormat = ResponseFormat()
     clr: VoteOptions = VoteOptions()
 
     @field_validator("stop", mode="before")
@@ -78,10 +93,14 @@ class Chat(_Strict):
         return list(self.model_extra or ())
 
     @property
+    def turns(self) -> list[Message]:
+        return [message for message in self.messages if not message.instructs]
+
+    @property
     def question(self) -> str:
         """The whole conversation as one problem, so that solver and falsifier judge the same thing."""
-        instructions = [m.content for m in self.messages if m.role in _INSTRUCTING and m.content]
-        *history, last = _turns(self.messages)
+        instructions = [m.content for m in self.messages if m.instructs and m.content]
+        *history, last = self.turns
         if not instructions and not history:
             return last.content
         parts = ["Instructions for whoever answers:\n" + "\n\n".join(instructions)] if instructions else []
@@ -90,37 +109,67 @@ class Chat(_Strict):
             parts.append("The conversation so far:\n" + "\n\n".join(lines))
         return "\n\n".join([*parts, f"The message to answer:\n{last.content}"])
 
+    def excerpt(self) -> str:
+        """The text in which to look for instructions on the form of the answer: of a long prompt, both ends."""
+        text = "\n".join(message.content for message in self.messages)
+        return (
+            text if len(text) <= 2 * _EXCERPT_CHARS else f"{text[:_EXCERPT_CHARS]}\n{text[-_EXCERPT_CHARS:]}"
+        )
 
-def read_chat(body: bytes) -> Chat:
+
+def read_object(body: bytes) -> dict[str, Any]:
+    """The fields of a request that are not null."""
     try:
         values = from_json(body, allow_inf_nan=False, cache_strings=False)
     except ValueError as error:
         raise ApiError(400, "invalid_json", f"the body is not valid JSON: {error}") from None
     if not isinstance(values, dict):
         raise ApiError(400, "invalid_json", "the body must be a JSON object")
-    values = _without_nulls(values)
-    for name, (why, harmless) in _UNSUPPORTED.items():
-        if name in values and values.pop(name) not in harmless:
-            raise _unsupported(name, f"'{name}' is not supported: {why}")
-    if isinstance(values.get("messages"), list):
-        values["messages"] = [_as_text(item, f"messages.{i}") for i, item in enumerate(values["messages"])]
-    if "stream_options" in values:
-        values["stream_options"] = _without_nulls(values["stream_options"])
+    return dict(_without_nulls(values))
+
+
+def read_chat(values: dict[str, Any], renamed: Mapping[str, str] | None = None) -> Chat:
+    """`renamed` has the client's own names for fields, which are the ones that its errors must use."""
+
+    def own(place: str) -> str:
+        first, dot, rest = place.partition(".")
+        return (renamed or {}).get(first, first) + dot + rest
+
+    values = without_unsupported(values, _UNSUPPORTED)
+    for name in ("tool_choice", "function_call"):
+        choice = values.pop(name, "auto")
+        if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
+            choice = (
+                allowed.get("mode")
+                if isinstance(allowed := choice.get("allowed_tools", choice), dict)
+                else ""
+            )
+        if choice not in ("auto", "none"):
+            raise unsupported(name, f"'{name}' requires a tool call, and {NO_TOOLS}")
+    values = {name: value for name, value in values.items() if value or name not in ("tools", "functions")}
+    if isinstance(messages := values.get("messages"), list):
+        values["messages"] = [_as_text(item, own(f"messages.{i}")) for i, item in enumerate(messages)]
+    for name in values.keys() & {"stream_options", "response_format"}:
+        values[name] = _without_nulls(values[name])
     try:
         chat = Chat.model_validate(values)
     except ValidationError as error:
         first = error.errors()[0]
-        name = ".".join(map(str, first["loc"]))[:100]
+        name = own(".".join(map(str, first["loc"])))[:100]
         raise ApiError(400, "invalid_value", f"{name}: {first['msg']}", param=name) from None
-    turns = _turns(chat.messages)
+    turns = chat.turns
     if not turns or turns[-1].role != "user" or not turns[-1].content:
         message = "the conversation must end with a user message that is not empty"
-        raise ApiError(400, "invalid_value", message, param="messages")
+        raise ApiError(400, "invalid_value", message, param=own("messages"))
     return chat
 
 
-def _turns(messages: Sequence[Message]) -> list[Message]:
-    return [message for message in messages if message.role not in _INSTRUCTING]
+def without_unsupported(values: dict[str, Any], table: Unsupported) -> dict[str, Any]:
+    """Refuse a field of the table that asks for something, and drop those that do not."""
+    for name, (why, harmless) in table.items():
+        if name in values and values[name] not in harmless:
+            raise unsupported(name, f"'{name}' is not supported: {why}")
+    return {name: value for name, value in values.items() if name not in table}
 
 
 def _without_nulls(values: Any) -> Any:
@@ -136,9 +185,9 @@ def _as_text(message: Any, place: str) -> Any:
         or message.get("tool_calls")
         or message.get("function_call")
     ):
-        raise _unsupported(place, f"{place} is a tool call or its result, and {_NO_TOOLS}")
+        raise unsupported(place, f"{place} is a tool call or its result, and {NO_TOOLS}")
     if message.get("audio"):
-        raise _unsupported(place, f"{place} holds audio; only text is supported")
+        raise unsupported(place, f"{place} holds audio; only text is supported")
     content = message.get("content")
     if content is None and message.get("role") == "assistant":
         content = message.get("refusal") or ""
@@ -149,10 +198,11 @@ def _as_text(message: Any, place: str) -> Any:
 
 def _part_text(part: Any, place: str) -> str:
     kind = part.get("type") if isinstance(part, dict) else None
-    if kind not in ("text", "refusal") or not isinstance(text := part.get(kind), str):
-        raise _unsupported(place, f"{place} is not a text part; images, audio and files are not supported")
+    key = "text" if kind in ("input_text", "output_text") else kind
+    if key not in ("text", "refusal") or not isinstance(text := part.get(key), str):
+        raise unsupported(place, f"{place} is not a text part; images, audio and files are not supported")
     return text
 
 
-def _unsupported(param: str, message: str) -> ApiError:
+def unsupported(param: str, message: str) -> ApiError:
     return ApiError(400, "unsupported_parameter", message, param=param)

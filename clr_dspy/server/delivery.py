@@ -2,11 +2,12 @@
 
 import asyncio
 import json
+from typing import Protocol
 
 from fastapi.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from clr_dspy.server.completion import Answer, Completion, Json
+from clr_dspy.server.answer import Answer, Json
 from clr_dspy.server.problems import ApiError
 from clr_dspy.server.service import Vote, shutting_down
 
@@ -19,12 +20,22 @@ _STREAM_HEADERS = [
 ]
 
 
+class Reply(Protocol):
+    """A route's shapes: the whole body, or the events with which a stream opens and closes."""
+
+    def whole(self, answer: Answer) -> Json: ...
+
+    def opening(self) -> str: ...
+
+    def closing(self, outcome: Answer | ApiError) -> str: ...
+
+
 class Delivery(Response):
     """Streams if `keep_alive`, the seconds between signs of life, is given."""
 
-    def __init__(self, vote: Vote, completion: Completion, keep_alive: float | None) -> None:
+    def __init__(self, vote: Vote, reply: Reply, keep_alive: float | None) -> None:
         super().__init__()
-        self._vote, self._completion, self._keep_alive = vote, completion, keep_alive
+        self._vote, self._reply, self._keep_alive = vote, reply, keep_alive
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         delivery = asyncio.create_task(self._deliver(scope, receive, send))
@@ -42,7 +53,7 @@ class Delivery(Response):
         if isinstance(outcome, ApiError):
             await outcome.response()(scope, receive, send)
         elif outcome and not self._keep_alive:
-            body = json.dumps(self._completion.whole(outcome))
+            body = json.dumps(self._reply.whole(outcome))
             await Response(body, media_type="application/json")(scope, receive, send)
         else:
             await self._stream(send)
@@ -52,11 +63,10 @@ class Delivery(Response):
             await send({"type": "http.response.body", "body": text.encode(), "more_body": more})
 
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-        await write(_event(self._completion.first_chunk()))
+        await write(self._reply.opening())
         while (outcome := await self._outcome(self._keep_alive)) is None:
             await write(": keep-alive\n\n")
-        events = [outcome.body()] if isinstance(outcome, ApiError) else self._completion.last_chunks(outcome)
-        await write("".join(map(_event, events)) + "data: [DONE]\n\n", more=False)
+        await write(self._reply.closing(outcome), more=False)
 
     async def _outcome(self, seconds: float | None) -> Answer | ApiError | None:
         await asyncio.wait([self._vote], timeout=seconds)
@@ -68,7 +78,3 @@ class Delivery(Response):
 async def _disconnect(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
-
-
-def _event(data: Json) -> str:
-    return f"data: {json.dumps(data)}\n\n"

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from clr_dspy import CLRModule
-from clr_dspy.server.chat import read_chat
+from clr_dspy.server.chat import read_chat, read_object
 from clr_dspy.server.problems import ApiError
 from tests.support.server import Reply, claims, in_turn, solution
 
@@ -12,7 +12,7 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}
 
 
 def read(**fields):
-    return read_chat(json.dumps({"messages": [USER], **fields}).encode())
+    return read_chat(read_object(json.dumps({"messages": [USER], **fields}).encode()))
 
 
 def test_the_reply_is_the_winning_solution_with_usage_over_all_calls(front):
@@ -117,10 +117,10 @@ def test_a_request_may_set_k_and_stop_for_itself(front, monkeypatch):
     assert stops == ["never", "exact", "never"]
 
 
-def test_stop_sequences_cut_the_reply_and_not_the_solves(front):
+def test_stop_sequences_cut_the_solution_and_not_the_solves(front):
     server = front(in_turn(solution("42", claims(2), "One. END Two.")))
     reply = server.ask(stop="END")
-    assert (reply.choices[0].message.content, reply.clr["answer"]) == ("One. ", "42")
+    assert (reply.choices[0].message.content, reply.clr["answer"]) == ("One. \n\nAnswer: 42", "42")
     assert not any(request.body.get("stop") for request in server.upstream.requests)
 
 
@@ -157,10 +157,9 @@ def test_defaults_that_clients_spell_out_are_accepted():
     ("fields", "param"),
     [
         ({"n": 2}, "n"),
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
         ({"tool_choice": "required"}, "tool_choice"),
         ({"web_search_options": {}}, "web_search_options"),
-        ({"response_format": {"type": "json_object"}}, "response_format"),
+        ({"response_format": {"type": "grammar"}}, "response_format.type"),
         ({"guided_choice": ["a"]}, "guided_choice"),
         ({"logprobs": True}, "logprobs"),
         ({"modalities": ["text", "audio"]}, "modalities"),
@@ -192,4 +191,4 @@ def test_what_cannot_be_honoured_is_refused_by_name(fields, param):
 )
 def test_bad_json_is_refused(body):
     with pytest.raises(ApiError, match="JSON"):
-        read_chat(body)
+        read_object(body)

@@ -44,7 +44,7 @@ def test_models_health_and_unknown_routes(front):
     assert [model.id for model in server.client.models.list()] == ["org/name"]
     assert server.client.models.retrieve("org/name").id == "org/name"
     assert json.loads(fetch(server, path="/health")[1]) == {"status": "ok", "running": 0, "queued": 0}
-    assert refusal(server, b"{}", "/v1/responses") == (404, "unknown_url")
+    assert refusal(server, b"{}", "/v1/embeddings") == (404, "unknown_url")
     assert refusal(server) == (405, "unknown_url")
     assert server.upstream.requests == []
 

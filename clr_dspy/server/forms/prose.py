@@ -1,0 +1,70 @@
+"""A reply in prose: the winning solution, then its answer in the words that the prompt asked for."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from clr_dspy.records import Candidate
+from clr_dspy.replies import final_box
+from clr_dspy.server.chat import Chat
+
+_BOX = re.compile(r"\\boxed\b|\bboxed\s?\{")
+# A phrase is asked for when an instruction quotes it, or a worked example ends with it.
+_ASKED = r"""(?:["'`“‘]|\b(?:with|form|format|phrase|say):?\s{1,2})(?:(?:so|thus|therefore),? )?"""
+_SHOWN = r" [-$(\d]\S{0,40}\.[ ]?\n"
+# What in a prompt asks for an ending, and that ending. The first row that matches is used.
+_ENDINGS = [
+    (re.compile(pattern, re.IGNORECASE | re.MULTILINE), ending)
+    for pattern, ending in (
+        (r"<answer>", "<answer>{}</answer>"),
+        (r"^#### ?[-$\d][\d,./]{0,40}(?<!\.) ?$", "#### {}"),
+        (r"""(?:["'`“‘]|\b(?:after|with|by|as|form|format):? )####(?!#)""", "#### {}"),
+        (r"\. I hope it is correct", "Final Answer: The final answer is ${}$. I hope it is correct."),
+        (rf"{_ASKED}the final answer is\b|the final answer is{_SHOWN}", "The final answer is {}"),
+        (rf"{_ASKED}the best answer is\b", "The best answer is {}"),
+        (rf"{_ASKED}the correct answer is\b", "The correct answer is {}"),
+        (rf"{_ASKED}the answer is \(|the answer is \([A-J]\)\.[ ]?\n", "The answer is ({})."),
+        (rf"{_ASKED}the answer is\b|the answer is{_SHOWN}", "The answer is {}."),
+        (rf"(?:{_ASKED}|^)final answer:", "Final Answer: {}"),
+        (r"(?-i:\bANSWER: ?[$<\[{])", "ANSWER: {}"),
+    )
+]
+_USUAL = "Answer: {}"
+
+
+@dataclass(frozen=True)
+class Prose:
+    """`ending` is the last line, with `{}` for the answer."""
+
+    question: str
+    ending: str
+    boxed: bool
+    stop: Sequence[str]
+
+    def write(self, best: Candidate) -> str:
+        """A stop sequence shortens the solution and the words around the answer, never the answer itself."""
+        answer = _in_a_box(best.answer) if self.boxed else best.answer
+        if self.ending.endswith("({}).") and re.fullmatch(r"\(\w\)", answer):
+            answer = answer[1]
+        line, solution = self.ending.replace("{}", answer), self.cut(best.reasoning)
+        whole = (f"{solution}{gap}{line}".lstrip() for gap in ("\n\n", "\n", " "))
+        return next(
+            (text for text in (*whole, line, line.removesuffix(".")) if self.cut(text) == text), answer
+        )
+
+    def cut(self, text: str) -> str:
+        """The text before the first stop sequence."""
+        return text[: min((text.index(mark) for mark in self.stop if mark and mark in text), default=None)]
+
+
+def prose_form(chat: Chat) -> Prose:
+    prompt = chat.excerpt()
+    ending = next((words for pattern, words in _ENDINGS if pattern.search(prompt)), _USUAL)
+    return Prose(chat.question, ending, bool(_BOX.search(prompt)), chat.stop)
+
+
+def _in_a_box(answer: str) -> str:
+    if final_box(answer):
+        return answer
+    math = re.fullmatch(r"\${1,2}([^$]+)\${1,2}|\\\((.+)\\\)", answer)
+    return rf"\boxed{{{(math[1] or math[2]).strip() if math else answer}}}"

@@ -1,0 +1,166 @@
+"""Turns a client's JSON schema into the type that solutions are read as. One that does not fit casts no vote."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Annotated, Any, Literal
+
+import dspy
+from dspy.adapters.types.base_type import CUSTOM_TYPE_START_IDENTIFIER
+from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
+from pydantic import AfterValidator
+from pydantic.fields import FieldInfo
+from pydantic_core import SchemaError as PatternError
+from pydantic_core import SchemaValidator, core_schema
+from referencing import Registry
+
+from clr_dspy.server.problems import ApiError
+from clr_dspy.signatures.values import read_value
+
+Schema = dict[str, Any]
+
+CODE: Schema = {"type": "string", "format": "source code"}
+MAX_PARTS = 10_000
+_MAX_DEPTH = 64
+_SCALARS: dict[str, Any] = {"string": str, "integer": int, "number": float, "boolean": bool}
+_STRUCTURES = {"{": FieldInfo.from_annotation(dict[str, Any]), "[": FieldInfo.from_annotation(list[Any])}
+
+
+def prepared(root: Schema) -> Schema:
+    """A checked copy of a client's schema, with its references filled in unless they are recursive."""
+    parts, recursive = 0, False
+
+    def copy(node: Any, within: tuple[str, ...], depth: int) -> Any:
+        nonlocal parts, recursive
+        if (parts := parts + 1) > MAX_PARTS or depth > _MAX_DEPTH:
+            raise _refused(f"it has more than {MAX_PARTS:,} parts or {_MAX_DEPTH} levels")
+        if isinstance(node, list):
+            return [copy(item, within, depth + 1) for item in node]
+        if not isinstance(node, dict):
+            return node
+        if unsupported := node.keys() & {"patternProperties", "$dynamicRef"}:
+            raise _refused(f"'{min(unsupported)}' is not supported")
+        # These two would change where references point, and which validator runs.
+        node = {name: part for name, part in node.items() if name not in ("$id", "$schema")}
+        if isinstance(reference := node.get("$ref"), str):
+            if reference not in within:
+                del node["$ref"]
+                return copy({**_target(root, reference), **node}, (*within, reference), depth + 1)
+            recursive = True
+        return {name: copy(part, within, depth + 1) for name, part in node.items()}
+
+    definitions = {name: root[name] for name in ("$defs", "definitions") if name in root}
+    schema: Schema = copy({name: part for name, part in root.items() if name not in definitions}, ("#",), 0)
+    if recursive:
+        schema |= copy(definitions, ("#",), 0)
+    try:
+        Draft202012Validator.check_schema(schema, format_checker=None)
+    except SchemaError as error:
+        raise _refused(error.message[:200]) from None
+    return schema
+
+
+def fits(value: Any, schema: Schema) -> bool:
+    # The empty registry keeps a reference from being fetched.
+    validator = _Validator(schema, registry=Registry(), format_checker=Draft202012Validator.FORMAT_CHECKER)
+    try:
+        return bool(validator.is_valid(value))
+    except RecursionError:
+        return False
+
+
+def is_simple(schema: Schema) -> bool:
+    """Whether the value can be asked for as a Python type. Any other is asked for as JSON text."""
+    return schema == CODE or _python_type(schema) is not None
+
+
+def annotation_of(schema: Schema, bare_as: str | None = None) -> Any:
+    """The type of an output field. With `bare_as`, a value that is no object becomes that key of one."""
+    if schema == CODE:
+        return dspy.Code
+
+    def checked(value: Any) -> Any:
+        json.dumps(value, allow_nan=False)
+        if not fits(value, schema):
+            raise ValueError("it does not fit the schema that the request asked for")
+        return value
+
+    def from_text(text: str) -> Any:
+        readings = list(_readings(text))
+        if bare_as:
+            readings += [{bare_as: value} for value in readings if not isinstance(value, dict)]
+        return checked(next((value for value in readings if fits(value, schema)), readings[0]))
+
+    if (simple := _python_type(schema)) is not None:
+        return Annotated[simple, AfterValidator(checked)]
+    return Annotated[str, AfterValidator(from_text)]
+
+
+def _readings(text: str) -> Iterator[Any]:
+    """The JSON values that a text may stand for, the likeliest first."""
+    opening = text.partition("\n")[2].lstrip()[:1] if text.startswith("```") else text[:1]
+    if opening in _STRUCTURES:
+        yield read_value("answer", text, _STRUCTURES[opening])
+        return
+    with suppress(ValueError):
+        yield json.loads(text)
+    yield text
+
+
+def _python_type(schema: Any, nested: bool = False) -> Any:
+    """A scalar or a choice, a list or map of those, or one of these that may be null. Otherwise None."""
+    if not isinstance(schema, dict):
+        return None
+    kind, choices = schema.get("type"), schema.get("enum")
+    branches = schema.get("anyOf") or (
+        [{**schema, "type": one} for one in kind] if isinstance(kind, list) else []
+    )
+    if branches:
+        others = [one for one in branches if not isinstance(one, dict) or one.get("type") != "null"]
+        inner = _python_type(others[0], nested) if len(others) == 1 else None
+        return inner if inner is None or len(branches) == 1 else inner | None
+    if choices:
+        # DSPy prints the choices into the prompt, where its marker would attach a file.
+        plain = all(isinstance(one, str | int | None) for one in choices)
+        return Literal[tuple(choices)] if plain and CUSTOM_TYPE_START_IDENTIFIER not in str(choices) else None
+    if kind == "array" and not nested and "prefixItems" not in schema:
+        item = _python_type(schema.get("items"), nested=True)
+        return item and list[item]  # type: ignore[valid-type]
+    if kind == "object" and not nested and "properties" not in schema:
+        item = _python_type(schema.get("additionalProperties"), nested=True)
+        return item and dict[str, item]  # type: ignore[valid-type]
+    return _SCALARS.get(kind or "")
+
+
+def _target(root: Schema, reference: str) -> Schema:
+    start, *steps = reference.split("/")
+    node: Any = root if start == "#" else None
+    for step in steps:
+        if isinstance(node, list):
+            node = {str(i): item for i, item in enumerate(node)}
+        node = node.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
+    if not isinstance(node, dict):
+        raise _refused(f"the reference '{reference[:100]}' names no part of it")
+    return node
+
+
+@lru_cache(maxsize=256)
+def _matcher(pattern: str) -> SchemaValidator:
+    """Pydantic's engine takes linear time, whatever the pattern. One that needs look-around is not enforced."""
+    try:
+        return SchemaValidator(core_schema.str_schema(pattern=pattern))
+    except PatternError:
+        return SchemaValidator(core_schema.str_schema())
+
+
+def _pattern(validator: Any, pattern: str, value: Any, schema: Schema) -> Iterator[ValidationError]:
+    if isinstance(value, str) and not _matcher(pattern).isinstance_python(value):
+        yield ValidationError("it does not match the pattern")
+
+
+_Validator = validators.extend(Draft202012Validator, {"pattern": _pattern})
+
+
+def _refused(why: str) -> ApiError:
+    return ApiError(400, "invalid_schema", f"the JSON schema cannot be used: {why}")

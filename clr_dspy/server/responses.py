@@ -1,0 +1,156 @@
+"""`/v1/responses`: its request as a chat, and the shapes of its reply."""
+
+import itertools
+import json
+import time
+import uuid
+from typing import Any
+
+from clr_dspy.server.answer import Answer, Json
+from clr_dspy.server.chat import (
+    NO_TOOLS,
+    Chat,
+    Message,
+    Unsupported,
+    read_chat,
+    unsupported,
+    without_unsupported,
+)
+from clr_dspy.server.problems import ApiError
+
+_NO_STATE = "this server stores nothing; send the whole conversation as input"
+_UNSUPPORTED: Unsupported = {
+    **dict.fromkeys(("previous_response_id", "conversation", "prompt"), (_NO_STATE, ())),
+    "background": ("this server stores nothing; stream a long vote instead", (False,)),
+}
+# The chat's name for a field, and this route's.
+_RENAMED = {
+    "messages": "input",
+    "max_completion_tokens": "max_output_tokens",
+    "reasoning_effort": "reasoning.effort",
+    "response_format": "text.format",
+}
+
+
+def read_response_request(values: Json, model: str) -> tuple[Chat, "Response"]:
+    values = without_unsupported(values, _UNSUPPORTED)
+    instructions, given = _take(values, "instructions", str), _take(values, "input", str | list)
+    reasoning, text = _take(values, "reasoning", dict) or {}, _take(values, "text", dict) or {}
+    if isinstance(form := text.get("format"), dict) and form.get("type") == "json_schema":
+        form = {"type": "json_schema", "json_schema": form}
+    items = [{"role": "user", "content": given}] if isinstance(given, str) else given or []
+    translated = {
+        "messages": [_message(item, f"input.{i}") for i, item in enumerate(items)],
+        "max_completion_tokens": values.pop("max_output_tokens", None),
+        "reasoning_effort": reasoning.get("effort"),
+        "response_format": form,
+    }
+    chat = read_chat(
+        values | {name: value for name, value in translated.items() if value is not None}, _RENAMED
+    )
+    if instructions:
+        first = Message(role="system", content=instructions.strip())
+        chat = chat.model_copy(update={"messages": [first, *chat.messages]})
+    return chat, Response(model, summarise=bool(reasoning.get("summary")))
+
+
+def _take(values: Json, name: str, kind: Any) -> Any:
+    if not isinstance(value := values.pop(name, None), kind | None):
+        raise ApiError(400, "invalid_value", f"{name}: this is not a valid type for it", param=name)
+    return value
+
+
+def _message(item: Any, place: str) -> Any:
+    kind = item.get("type") or "message" if isinstance(item, dict) else "message"
+    if kind == "reasoning":  # Clients send back the whole output of earlier turns.
+        return {"role": "system", "content": ""}
+    if kind != "message":
+        raise unsupported(place, f"{place} is not a message: this server stores nothing, and {NO_TOOLS}")
+    return item
+
+
+class Response:
+    """One reply, whole or in events. With `summarise`, the winning solution is also its reasoning summary."""
+
+    def __init__(self, model: str, summarise: bool) -> None:
+        self._summarise, self._serial, self._numbers = summarise, uuid.uuid4().hex, itertools.count()
+        self._begun: Json = {
+            "id": f"resp_{self._serial}",
+            "object": "response",
+            "created_at": int(time.time()),
+            "model": model,
+            "status": "in_progress",
+            "output": [],
+            **dict.fromkeys(("error", "incomplete_details", "usage")),
+            "tools": [],
+            "tool_choice": "none",
+            "parallel_tool_calls": False,
+            "store": False,
+        }
+
+    def whole(self, answer: Answer) -> Json:
+        cut_off, used = answer.finish_reason == "length", answer.used
+        status = "incomplete" if cut_off else "completed"
+        text = {"type": "output_text", "text": answer.content, "annotations": [], "logprobs": []}
+        message = {"id": f"msg_{self._serial}", "type": "message", "role": "assistant", "status": status}
+        output: list[Json] = [{**message, "content": [text]}]
+        if self._summarise and answer.reasoning:
+            summary = {"type": "summary_text", "text": answer.reasoning}
+            output.insert(0, {"id": f"rs_{self._serial}", "type": "reasoning", "summary": [summary]})
+        return {
+            **self._begun,
+            "status": status,
+            "incomplete_details": {"reason": "max_output_tokens"} if cut_off else None,
+            "output": output,
+            "usage": {
+                "input_tokens": used.input_tokens,
+                "input_tokens_details": {"cached_tokens": used.cached_tokens},
+                "output_tokens": used.output_tokens,
+                "output_tokens_details": {"reasoning_tokens": used.reasoning_tokens},
+                "total_tokens": used.tokens,
+            },
+            "clr": answer.clr,
+        }
+
+    def opening(self) -> str:
+        return "".join(
+            self._event(f"response.{kind}", response=self._begun) for kind in ("created", "in_progress")
+        )
+
+    def closing(self, outcome: Answer | ApiError) -> str:
+        if isinstance(outcome, ApiError):
+            # The API documents the flat fields, but the `openai` client raises only on the nested ones.
+            flat = {"code": outcome.code, "message": str(outcome), "param": outcome.param}
+            failed = {
+                **self._begun,
+                "status": "failed",
+                "error": {"code": "server_error", "message": str(outcome)},
+            }
+            return self._event("error", **flat, **outcome.body()) + self._event(
+                "response.failed", response=failed
+            )
+        response = self.whole(outcome)
+        items = "".join(self._item_events(i, item) for i, item in enumerate(response["output"]))
+        return items + self._event(f"response.{response['status']}", response=response)
+
+    def _item_events(self, index: int, item: Json) -> str:
+        if item["type"] == "message":
+            parts, part_event, text_event = "content", "content_part", "output_text"
+            begun, extra = {**item, "status": "in_progress", parts: []}, {"logprobs": list[Json]()}
+        else:
+            parts, part_event, text_event = "summary", "reasoning_summary_part", "reasoning_summary_text"
+            begun, extra = {**item, parts: []}, {}
+        (part,), place = item[parts], {"item_id": item["id"], "output_index": index, f"{parts}_index": 0}
+        events = [
+            self._event("response.output_item.added", output_index=index, item=begun),
+            self._event(f"response.{part_event}.added", **place, part={**part, "text": ""}),
+            self._event(f"response.{text_event}.delta", **place, **extra, delta=part["text"]),
+            self._event(f"response.{text_event}.done", **place, **extra, text=part["text"]),
+            self._event(f"response.{part_event}.done", **place, part=part),
+            self._event("response.output_item.done", output_index=index, item=item),
+        ]
+        return "".join(events)
+
+    def _event(self, kind: str, **fields: Any) -> str:
+        data = {"type": kind, "sequence_number": next(self._numbers), **fields}
+        return f"event: {kind}\ndata: {json.dumps(data)}\n\n"

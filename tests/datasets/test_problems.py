@@ -149,6 +149,6 @@ def test_latex_eaten_by_json_is_reported(load, caplog, damaged):
 def test_limits(load, monkeypatch):
     with pytest.raises(DataError, match="--limit must be at least 1"):
         load(row(), limit=0)
-    monkeypatch.setattr("clr_dspy.datasets._load.MAX_ROWS", 1)
+    monkeypatch.setattr("clr_dspy.datasets.load.MAX_ROWS", 1)
     with pytest.raises(DataError, match="line 2: over the limit"):
         load(row(), row("B?"))

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from clr_dspy.datasets._columns import Columns, RowReader
-from clr_dspy.datasets._files import MAX_BYTES, read_records
-from clr_dspy.datasets._hub import NAMES, fetch, find_benchmarks
-from clr_dspy.datasets._values import shown
+from clr_dspy.datasets.columns import Columns, RowReader
+from clr_dspy.datasets.files import MAX_BYTES, read_records
+from clr_dspy.datasets.hub import NAMES, fetch, find_benchmarks
+from clr_dspy.datasets.values import shown
 from clr_dspy.errors import DataError
 
 MAX_ROWS = 1_000_000

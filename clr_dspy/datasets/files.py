@@ -11,8 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from clr_dspy.datasets._columns import Columns, Row
-from clr_dspy.datasets._values import is_blank, shown
+from clr_dspy.datasets.columns import Columns, Row
+from clr_dspy.datasets.values import is_blank, shown
 from clr_dspy.errors import DataError, MissingExtraError
 
 MAX_BYTES = 250_000_000

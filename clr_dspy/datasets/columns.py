@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from clr_dspy.datasets._values import gold_of, is_blank, question_of, shown, text_of
+from clr_dspy.datasets.values import gold_of, is_blank, question_of, shown, text_of
 from clr_dspy.errors import DataError
 
 Row = Mapping[str, Any]

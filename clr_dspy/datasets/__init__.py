@@ -1,5 +1,13 @@
 """Problem sets: a benchmark by name, or a JSONL, JSON, CSV or Parquet file."""
 
-from clr_dspy.datasets.load import Problem, load_problems
+import sys
 
-__all__ = ["Problem", "load_problems"]
+from clr_dspy.datasets import problem
+from clr_dspy.datasets.inputs import FieldSpec
+from clr_dspy.datasets.load import Data, load_problems, read_data
+from clr_dspy.datasets.problem import Problem
+
+__all__ = ["Data", "FieldSpec", "Problem", "load_problems", "read_data"]
+
+# Stored pickles of a Problem may name this module.
+sys.modules[f"{__name__}._load"] = problem

@@ -1,156 +1,162 @@
-"""Decide which columns hold the question, the answer and the id, and read them from a row."""
+"""Decide which columns hold the question, the answer and the id."""
 
-import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property
 from typing import Any
 
-from clr_dspy.datasets.values import gold_of, is_blank, question_of, shown, text_of
+from clr_dspy.datasets.values import is_blank, plain, shown, unpacked
 from clr_dspy.errors import DataError
 
 Row = Mapping[str, Any]
 
-# Usual names in ranks. The best rank present is used, and its columns must agree with each other.
+# Usual names in ranks. The best rank that is filled is used, and its columns must agree with each other.
 _USUAL = {
     "question": [
         "question problem question_text problem_text problem_statement questions problems",
         "prompt query input instruction messages",
         "q task text",
+        "question_stem stem inputs",
+        "content sentence goal ctx hypothesis",
+        "body",
     ],
     "answer": [
         "answer gold gold_answer final_answer correct_answer expected_answer reference_answer "
         "ground_truth ground_truth_answer reward_model.ground_truth gt gt_answer answers",
         "target label expected expected_output reference",
+        "answer_key answer_letter answer_label answer_idx answer_index correct_option correct_choice "
+        "correct_answer_num gold_label gold_index cop",
+        "golden_answers gold_answers accepted_answers possible_answers answers_spans targets",
         "solution",
+        "correct",
+        "output",
     ],
     "id": ["id", "unique_id", "problem_id", "question_id", "task_id", "uid", "problem_idx", "idx", "index"],
 }
-_ABSENT = object()
+QUESTION_NAMES = {plain(name) for rank in _USUAL["question"] for name in rank.split()}
+ABSENT = object()
 
 
-@lru_cache(maxsize=1024)
-def plain(name: str) -> str:
-    """A name without the case, spaces, hyphens and underscores that people vary."""
-    return re.sub(r"[\s_\ufeff-]", "", name).casefold()
-
-
-def _find(row: object, name: str) -> object:
-    """The value of a column or of a dotted path; the exact spelling wins."""
+def find(row: object, name: str) -> object:
+    """The value of a column or of a dotted path, or ABSENT; the exact spelling wins."""
+    row = unpacked(row)
     if isinstance(row, list):
         row = {str(index): item for index, item in enumerate(row)}
     if not isinstance(row, Mapping):
-        return _ABSENT
+        return ABSENT
     if name in row:
         return row[name]
     for key in row:
         if plain(key) == plain(name):
             return row[key]
     head, dot, rest = name.partition(".")
-    return _find(_find(row, head), rest) if dot else _ABSENT
+    return find(find(row, head), rest) if dot else ABSENT
 
 
-def _listing(row: Row) -> str:
+def is_filled(row: Row, name: str) -> bool:
+    value = find(row, name)
+    return value is not ABSENT and not is_blank(value)
+
+
+def spellings(rows: Sequence[Row], name: str) -> list[str]:
+    """The columns that go by this name, as the rows spell them."""
+    for row in rows:
+        if find(row, name) is not ABSENT:
+            return [key for key in row if plain(key) == plain(name)] or [name]
+    return []
+
+
+def listing(row: Row) -> str:
+    """A row's column names, for a message."""
     names = []
     for key, value in row.items():
         names += [f"{key}.{inner}" for inner in value] if isinstance(value, dict) and value else [key]
+    return listed(names)
+
+
+def listed(names: Iterable[str]) -> str:
+    names = list(names)
     return ", ".join(map(shown, names[:20])) + (", ..." if len(names) > 20 else "")
+
+
+def named_column(rows: Sequence[Row], name: str, flag: str) -> str:
+    """The column that the user named with `--FLAG-column`."""
+    found = spellings(rows, name)
+    if not found:
+        raise DataError(
+            f"no column {shown(name)} among {listing(rows[0])}; name the right one with --{flag}-column"
+        )
+    if len(found) > 1 and name not in found:
+        raise DataError(f"{shown(name)} could be any of {listed(found)}; spell one with --{flag}-column")
+    return name if name in found else found[0]
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The columns that the user named; None leaves the choice to the usual names."""
+    """The columns that the user named; None leaves the choice to the usual names.
+
+    `inputs` and `output` are the field names of a signature.
+    """
 
     question: str | None = None
     answer: str | None = None
     id: str | None = None
+    solutions: str | None = None
+    inputs: tuple[str, ...] = ()
+    output: str | None = None
+    need_gold: bool = True
 
-    def _ranks(self, role: str) -> list[list[str]]:
-        named: str | None = getattr(self, role)
-        if named is not None:
-            return [[named]]
-        taken = {plain(name) for name in (self.question, self.answer) if name is not None}
-        return [[name for name in rank.split() if plain(name) not in taken] for rank in _USUAL[role]]
+    def question_names(self, header: Iterable[str] = ()) -> list[str]:
+        """The names in `question`, which commas separate unless a column has that whole name."""
+        if self.question is None:
+            return []
+        if plain(self.question) in map(plain, header):
+            return [self.question]
+        return [name.strip() for name in self.question.split(",") if name.strip()] or [self.question]
+
+    @cached_property
+    def _ranks(self) -> dict[str, list[list[str]]]:
+        """For each role, the names that it may go by, the best first."""
+        asked = self.question_names()
+        taken = {
+            "question": [self.answer, self.output, self.solutions, *self.inputs],
+            "answer": [*(asked if len(asked) == 1 else ()), *self.inputs, self.solutions],
+            "id": [self.question, self.answer],
+        }
+        ranks = {}
+        for role, usual in _USUAL.items():
+            barred = {plain(name) for name in taken[role] if name is not None}
+            first = [[self.output]] if role == "answer" and self.output else []
+            every = [*first, *map(str.split, usual)]
+            ranks[role] = [[name for name in rank if plain(name) not in barred] for rank in every]
+            if (named := getattr(self, role)) is not None:
+                ranks[role] = [[named, *(asked if role == "question" else ())]]
+        return ranks
 
     def _wants(self, role: str, column: str) -> bool:
-        key = plain(column)
-        names = (plain(name) for rank in self._ranks(role) for name in rank)
-        return any(key in (name, name.partition(".")[0]) for name in names)
+        names = [name for rank in self._ranks[role] for name in rank]
+        names += self.inputs if role == "question" else ()
+        return any(plain(column) in (name, name.partition(".")[0]) for name in map(plain, names))
 
     def wants(self, column: str) -> bool:
-        """Whether a top-level column may be read."""
-        return any(self._wants(role, column) for role in _USUAL)
+        """Whether a top-level column may hold the question, an input, the answer, the id or solutions."""
+        return self.holds_row_data(column) or any(self._wants(role, column) for role in _USUAL)
+
+    def holds_row_data(self, column: str) -> bool:
+        """Whether a list under this name is one problem's solutions or input, and so not a list of problems."""
+        return any(name and plain(column) == plain(name) for name in (self.solutions, *self.inputs))
 
     def recognised(self, header: Iterable[str]) -> int:
         """How many of question and answer these column names offer: 0, 1 or 2."""
         names = list(header)
         return sum(any(self._wants(role, name) for name in names) for role in ("question", "answer"))
 
-    def choose(self, role: str, row: Row) -> list[str]:
-        """The columns of this row that hold `role`. Only an id may have none."""
-        named = getattr(self, role)
-        if named in row:
-            return [named]
-        for rank in self._ranks(role):
-            found = []
-            for name in rank:
-                spellings = [key for key in row if plain(key) == plain(name)]
-                found += spellings or ([] if _find(row, name) is _ABSENT else [name])
-            if found:
-                return found
-        if role == "id" and named is None:
-            return []
-        missing = f"no {role} column" if named is None else f"no column {shown(named)}"
-        raise DataError(f"{missing} among {_listing(row)}; name the right one with --{role}-column")
-
-
-class RowReader:
-    """Reads every row of a file by the columns of its first, so later rows never change earlier ones."""
-
-    def __init__(self, columns: Columns, first: Row) -> None:
-        self._columns = columns
-        self._names = {role: columns.choose(role, first) for role in _USUAL}
-
-    def id(self, row: Row) -> str:
-        """The row's own id, or "" if it has none."""
-        values = (_find(row, name) for name in self._names["id"])
-        value = next((value for value in values if value is not _ABSENT and not is_blank(value)), None)
-        try:
-            return " ".join(text_of(value).split())
-        except DataError as error:
-            raise DataError(f"the id {error} (--id-column picks another column)") from None
-
-    def question(self, row: Row) -> str:
-        question = self._read("question", row, question_of)
-        if question.isdecimal() and self._columns.question is None:
-            raise DataError(
-                f"the question is only a number, {shown(question)}; "
-                f"name one of {_listing(row)} with --question-column"
-            )
-        return question
-
-    def gold(self, row: Row, *, decimal_comma: bool) -> str:
-        worked = self._columns.answer is None and plain(self._names["answer"][0]) == "solution"
-        return self._read("answer", row, lambda v: gold_of(v, worked=worked, decimal_comma=decimal_comma))
-
-    def _read(self, role: str, row: Row, convert: Callable[[object], str]) -> str:
-        names = self._names[role]
-        hint = f"(--{role}-column picks another column)"
-        values = {name: value for name in names if (value := _find(row, name)) is not _ABSENT}
-        if not values:
-            raise DataError(f"no {role} column {shown(names[0])} among {_listing(row)} {hint}")
-        texts: dict[str, str] = {}
-        for name, value in values.items():
-            try:
-                texts.setdefault(convert(value), name)
-            except DataError as error:
-                raise DataError(f"column {shown(name)} {error} {hint}") from None
-        texts.pop("", None)
-        if not texts:
-            raise DataError(
-                f"the {role} in column {shown(names[0])} is empty; fill it in or drop the row {hint}"
-            )
-        if len(texts) > 1:
-            rivals = " or ".join(f"{shown(name)} ({shown(text)})" for text, name in texts.items())
-            raise DataError(f"the {role} could be column {rivals}; choose with --{role}-column")
-        return next(iter(texts))
+    def choose(self, role: str, rows: Sequence[Row]) -> list[str]:
+        """The columns that hold `role`, judged by a file's first rows; none if it has no such column."""
+        if (named := getattr(self, role)) is not None:
+            return [named_column(rows, named, role)]
+        ranks = [[key for name in rank for key in spellings(rows[:1], name)] for rank in self._ranks[role]]
+        present = list(filter(None, ranks))
+        # An id never depends on later rows.
+        filled = (r for r in present if role == "id" or any(is_filled(row, n) for row in rows for n in r))
+        return next(filled, present[0] if present else [])

@@ -85,24 +85,40 @@ def _items(value: Any, columns: Columns) -> list[tuple[str, Any]] | None:
     if not isinstance(value, dict) or not value:
         return None
     parts = list(value.values())
-    if columns.recognised(value) == 2:
+    lists = [
+        key for key, part in value.items() if isinstance(part, list) and part and isinstance(part[0], dict)
+    ]
+    lists = [key for key in lists if not columns.holds_row_data(key)]
+    recognised = columns.recognised(value)
+    if recognised == 2 or (recognised and not columns.need_gold and not lists):
         # Whole columns, as pandas (by row label) and Dataset.to_dict (as lists) write them.
         if all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts):
             return _items([{name: part[key] for name, part in value.items()} for key in parts[0]], columns)
         if all(isinstance(part, list) and len(part) == len(parts[0]) for part in parts):
             return _items([dict(zip(value, row, strict=True)) for row in zip(*parts, strict=True)], columns)
         return None
+    if asked := _squad_rows(value):
+        return _items(asked, columns)
     if all(isinstance(part, dict) and columns.recognised(part) for part in parts):
         return [(f"item {shown(key)}", {"id": key} | part) for key, part in value.items()]
-    lists = [
-        key for key, part in value.items() if isinstance(part, list) and part and isinstance(part[0], dict)
-    ]
     lists = [key for key in lists if columns.recognised(value[key][0])] or [
         key for key in lists if not columns.wants(key)
     ]
     if len(lists) > 1:
         raise DataError(f"the problems could be under {' or '.join(map(shown, lists[:5]))}; keep one list")
     return _items(value[lists[0]], columns) if lists else None
+
+
+def _squad_rows(document: dict[str, Any]) -> list[Any]:
+    """The questions of a file in SQuAD's own layout, each with its paragraph; none for another layout."""
+    with suppress(KeyError, TypeError):
+        return [
+            {"context": paragraph["context"], **asked}
+            for article in document["data"]
+            for paragraph in article["paragraphs"]
+            for asked in paragraph["qas"]
+        ]
+    return []
 
 
 def _find_header(text: str, columns: Columns) -> tuple[str, int]:
@@ -113,7 +129,10 @@ def _find_header(text: str, columns: Columns) -> tuple[str, int]:
         with suppress(csv.Error):
             for number, cells in enumerate(islice(rows, _HEADER_ROWS), 1):
                 names = [cell for cell in cells if cell.strip()]
-                score = (len(names) > 1, columns.recognised(names), bool(names), -number, len(names))
+                recognised, wide = columns.recognised(names), len(names) > 1
+                # One name alone is a title, unless a column of questions is all that the file needs.
+                enough = wide or (recognised > 0 and not columns.need_gold)
+                score = (enough, recognised, wide, bool(names), -number, len(names))
                 options.append((score, separator, number))
     return max(options)[1:] if options else (",", 1)
 
@@ -160,11 +179,17 @@ def _parquet(path: Path, columns: Columns) -> Iterator[Record]:
         try:
             file = pq.ParquetFile(stream)
             names = file.schema_arrow.names
-            # Other columns may hold whole transcripts or images: leave them on disk.
-            wanted = list(filter(columns.wants, names)) if columns.recognised(names) == 2 else names
+            # Images and other bytes stay on disk.
+            wanted = [
+                f.name for f in file.schema_arrow if columns.wants(f.name) or "binary" not in str(f.type)
+            ]
             for batch in file.iter_batches(batch_size=256, columns=wanted):
                 # Widening a float32 would turn 0.1 into 0.10000000149; its text does not.
-                fields = [f.with_type(pa.string()) if f.type == pa.float32() else f for f in batch.schema]
+                # Python has no type for a time in nanoseconds.
+                fields = [
+                    f.with_type(pa.string()) if f.type == pa.float32() or pa.types.is_temporal(f.type) else f
+                    for f in batch.schema
+                ]
                 for row in batch.cast(pa.schema(fields)).to_pylist():
                     number += 1
                     yield Record(f"row {number}", dict.fromkeys(names) | row)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from clr_dspy.datasets.columns import plain
+from clr_dspy.datasets.values import plain
 from clr_dspy.errors import DataError, MissingExtraError
 
 

@@ -1,31 +1,40 @@
-"""Turn the value of one cell into a question, a gold answer or an id."""
+"""Turn the value of one cell into text, a list or JSON."""
 
+import ast
+import json
+import math
 import re
 import reprlib
+import warnings
+from contextlib import suppress
 from decimal import Decimal
+from functools import lru_cache
+from typing import Any
 
 from clr_dspy.errors import DataError
 
-_BOX = re.compile(r"\\boxed\s*\{")
-_BRACE = re.compile(r"\\.|[{}]")
-_FINAL_LINE = re.compile(r"(?<!#)####(?!#)([^#\n]*)\Z")
-_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
-# Three zeros are left alone: 1.000 is a thousand in much of Europe.
-_WHOLE = re.compile(r"(-?)([0-9]+)(?:\.00?)?")
-_SENTENCE = re.compile(r"\b[^\W\d]{2,} [^\W\d]{2,} [^\W\d]{2,}")
 _FIXED_SPACE = re.compile(r"[\u00a0\u202f]")
-_PLACEHOLDERS = {"nan", "null", "<na>", "#n/a"}
-_MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
-_SPREADSHEET_DAMAGE = re.compile(
-    rf"\d\d?-{_MONTH}|{_MONTH}-\d\d|-?\d[.,]\d{{5}}E\+\d\d|#(?:NAME\?|VALUE!|REF!|NUM!|DIV/0!)"
-)
+_STRING = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
+_NUMPY_TOKEN = re.compile(rf"""({_STRING})(\s+(?=['"]))?|\b(?:array|np\.\w+)(?=\()|,\s*dtype=[\w'<]+""")
+# Escapes that Python never writes but would read, so `\frac` and `\boxed` typed with one backslash.
+_LATEX_ESCAPE = re.compile(r"\\\\|\\(?=[abfv])")
+
+
+@lru_cache(maxsize=1024)
+def plain(name: str) -> str:
+    """A name without the case, spaces, hyphens and underscores that people vary."""
+    return re.sub(r"[\s_\ufeff-]", "", name).casefold()
+
+
+def by_plain_name(value: dict[str, Any]) -> dict[str, Any]:
+    return {plain(str(key)): part for key, part in value.items()}
 
 
 def shown(value: object) -> str:
     """A value as it may stand in a one-line message: short, with control characters escaped."""
     if isinstance(value, str):
         return repr(value if len(value) <= 40 else value[:37] + "...")
-    return reprlib.repr(value)
+    return reprlib.repr(json_value(value))
 
 
 def is_blank(value: object) -> bool:
@@ -58,63 +67,41 @@ def text_of(value: object) -> str:
     raise DataError(f"holds {shown(value)}, which is not one text or number")
 
 
-def question_of(value: object) -> str:
-    """Plain text, or the user's turn in a list of chat messages."""
-    if not (isinstance(value, list) and all(isinstance(item, dict) for item in value)) or is_blank(value):
-        return text_of(value)
-    messages = [{key.strip().casefold(): part for key, part in item.items()} for item in value]
-    turns = [m.get("content") for m in messages if str(m.get("role")).strip().casefold() == "user"]
-    if len(turns) != 1:
-        raise DataError(f"holds a chat with {len(turns)} user messages, where a question needs one")
-    content = turns[0]
-    if not isinstance(content, list):
-        return text_of(content)
-    if not all(isinstance(part, dict) and part.get("type") == "text" for part in content):
-        raise DataError("holds a chat message with parts that are not text")
-    return "\n".join(text_of(part.get("text")) for part in content)
+def json_value(value: object) -> Any:
+    """The value in JSON's own types. NaN becomes None, and what JSON lacks, such as a date, becomes text."""
+    if isinstance(value, dict):
+        return {json_value(str(key)): json_value(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(json_value, value))
+    if isinstance(value, Decimal) and abs(value.adjusted()) < 300:
+        return int(value) if value.as_tuple().exponent == 0 else float(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    if value is None or isinstance(value, int | float):
+        return value
+    text = str(value)
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def gold_of(value: object, *, worked: bool = False, decimal_comma: bool = False) -> str:
-    """The final answer in a cell.
+def json_text(value: object) -> str:
+    return json.dumps(json_value(value), ensure_ascii=False)
 
-    `worked` says the cell probably holds a whole solution; `decimal_comma`, that 2,5 may mean 2.5.
+
+def unpacked(value: object, *, tuples: bool = False) -> Any:
+    """The list or object that a text spells as JSON, Python or NumPy prints it. Other values stay as they are.
+
+    `(1, 2)` is a point or an interval, unless `tuples` is set.
     """
-    if isinstance(value, list) and len(value) == 1:
-        value = value[0]
-    text = text_of(value)
-    if final := _FINAL_LINE.search(text):
-        text = final[1].strip()
-        if _THOUSANDS.fullmatch(text):
-            text = text.replace(",", "")
-    if boxes := _boxes(text):
-        if len(boxes) > 1:
-            raise DataError(f"has {len(boxes)} different \\boxed answers")
-        text = boxes.pop()
-    elif worked and not final and _SENTENCE.search(text):
-        raise DataError(f"holds a worked solution ({shown(text)}) with no \\boxed or #### answer")
-    elif decimal_comma and re.fullmatch(r"-?[\d.]+,\d+", text):
-        raise DataError(
-            f"holds {shown(text)}, which may be a decimal, a list or thousands; "
-            "write it like 2.5, like '2, 5' or like 2500"
-        )
-    if _SPREADSHEET_DAMAGE.fullmatch(text):
-        raise DataError(f"holds {shown(text)}, which looks rewritten by a spreadsheet; retype it as text")
-    if whole := _WHOLE.fullmatch(text):
-        return whole[1] + (whole[2].lstrip("0") or "0")
-    return "" if text.casefold() in _PLACEHOLDERS else text
-
-
-def _boxes(text: str) -> set[str]:
-    found = set()
-    position = 0
-    while box := _BOX.search(text, position):
-        depth = 1
-        for brace in _BRACE.finditer(text, box.end()):
-            depth += {"{": 1, "}": -1}.get(brace[0], 0)
-            if depth == 0:
-                break
-        else:
-            raise DataError("has a \\boxed answer whose brace is never closed")
-        found.add(text[box.end() : brace.start()].strip())
-        position = brace.end()
-    return found
+    openings = ("[", "{", "array(", "(") if tuples else ("[", "{", "array(")
+    if not isinstance(value, str) or not value.lstrip().startswith(openings):
+        return value
+    source = _LATEX_ESCAPE.sub(r"\\\\", value.strip())
+    with suppress(ValueError, RecursionError):
+        return json.loads(source, strict=False)
+    # NumPy puts no comma between strings, which Python would then join into one.
+    source = _NUMPY_TOKEN.sub(lambda token: (token[1] or "") + ("," if token[2] else ""), source)
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # About escapes such as \sqrt, which are kept.
+        if isinstance(literal := ast.literal_eval(source), list | tuple | dict):
+            return json_value(literal)
+    return value

@@ -1,21 +1,11 @@
 """Choice of columns, golds, ids and repeats."""
 
-import json
+import pickle
 
 import pytest
 
 from clr_dspy.datasets import Problem, load_problems
 from clr_dspy.errors import DataError
-
-
-@pytest.fixture
-def load(tmp_path):
-    def run(*rows, **options):
-        path = tmp_path / "set.jsonl"
-        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        return load_problems(path, **options)
-
-    return run
 
 
 def row(question="A?", answer=1, **more):
@@ -38,6 +28,23 @@ def row(question="A?", answer=1, **more):
         ("1,234", "1,234"),
         (False, "False"),
         (["7"], "7"),
+        ("['45']", "45"),
+        ('["45"]', "45"),
+        ("[45]", "45"),
+        ("('45',)", "45"),
+        ("[np.int64(45)]", "45"),
+        ("(4, 5)", "(4, 5)"),
+        ("array(['45'], dtype=object)", "45"),
+        ("[np.str_('45')]", "45"),
+        (r"['\\frac{1}{2}']", r"\frac{1}{2}"),
+        (r"['\frac{1}{\sqrt2}']", r"\frac{1}{\sqrt2}"),
+        (["0.5", "1/2"], "0.5"),
+        ("[1, 2]", "[1, 2]"),
+        ("{1, 2}", "{1, 2}"),
+        ({"value": "Oslo", "aliases": ["Christiania"]}, "Oslo"),
+        ("We add them up.\nThe answer is: 752", "752"),
+        (r"So it is $\boxed 7$.", "7"),
+        (r"So \boxed{0.5}, that is \fbox{1/2}.", "1/2"),
         ("None", "None"),
         (r"336^\circ", r"336^\circ"),
         ("So 2*617=<<2*617=1234>>1234.\n#### 1,234\n", "1234"),
@@ -57,8 +64,9 @@ def test_golds(load, stored, gold):
         (" ", "is empty"),
         ("NaN", "is empty"),
         ("Work.\n####", "is empty"),
-        (["1", "2"], "not one text or number"),
-        ({"value": 1}, "not one text or number"),
+        (["1", "2"], "several answers"),
+        ("['1' '2']", "several answers"),
+        ({"x": 1}, "not one text or number"),
         (r"\boxed{1} or \boxed{2}", "2 different"),
         (r"\boxed{1", "never closed"),
         ("2-Jan", "spreadsheet"),
@@ -152,3 +160,35 @@ def test_limits(load, monkeypatch):
     monkeypatch.setattr("clr_dspy.datasets.load.MAX_ROWS", 1)
     with pytest.raises(DataError, match="line 2: over the limit"):
         load(row(), row("B?"))
+
+
+def test_a_bracketed_number_stays_a_list_among_lists(load):
+    assert [p.gold for p in load(row(answer="[4]"), row("B?", "[1, 2]"))] == ["[4]", "[1, 2]"]
+
+
+def test_one_answer_in_two_spellings_is_no_conflict(load):
+    assert load(row(answer=r"\dfrac{1}{3}", gt=r"\frac{1}{3}"))[0].gold == r"\dfrac{1}{3}"
+    assert load(row(answer="New York", gt="NewYork"))[0].gold == "New York"
+
+
+def test_a_column_that_is_empty_throughout_gives_way(load):
+    rows = [row(answer=None, label="4"), row("B?", None, label="5")]
+    assert [p.gold for p in load(*rows)] == ["4", "5"]
+    with pytest.raises(DataError, match="line 1: the answer in column 'answer' is empty"):
+        load(*rows, row("C?", 6, label="hard"))
+
+
+def test_a_fault_after_the_limit_is_not_met(tmp_path):
+    path = tmp_path / "set.jsonl"
+    path.write_text('{"question": "A?", "answer": 1}\n{"question": "B?"}\n{"torn')
+    assert load_problems(path, limit=1) == [Problem("1", "A?", "1")]
+
+
+def test_a_stored_pickle_opens_and_problems_stay_hashable():
+    stored = (
+        b"ccopy_reg\n_reconstructor\n(cclr_dspy.datasets._load\nProblem\nc__builtin__\nobject\nNtR"
+        b"(dVid\nV1\nsVquestion\nVA?\nsVgold\nV2\nsb."
+    )
+    problem = pickle.loads(stored)
+    assert (problem.inputs, problem.fields, problem.solutions) == ({}, {}, ())
+    assert {problem} == {Problem("1", "A?", "2", fields={"level": 3})}

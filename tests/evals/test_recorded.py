@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from clr_dspy.errors import DataError
@@ -70,3 +72,51 @@ def test_unreadable_files(tmp_path, monkeypatch):
     monkeypatch.setattr(recorded, "MAX_LINE_CHARACTERS", 50)
     with pytest.raises(DataError, match="line 1: longer than 50"):
         read(tmp_path, CLEAN)
+
+
+def line(gold, *answers):
+    return json.dumps({"gold": gold, "samples": [{"answer": answer} for answer in answers]}) + "\n"
+
+
+@pytest.mark.parametrize(
+    "solution",
+    [
+        "We add 3 and 9.\n\nSo the sum is $\\boxed{12}$.",
+        "First \\boxed{11}, but that is off.\n\nTherefore \\boxed{12}",
+        "<think>Is it \\boxed{11}?</think>\\boxed{12}",
+        "<reasoning>We add them up.</reasoning>\n<answer>12</answer>",
+        "[[ ## reasoning ## ]]\nAdd.\n\n[[ ## answer ## ]]\n12\n\n[[ ## completed ## ]]",
+        "She has 3 + 9 = 12 eggs.\n#### 12",
+        "We add them up. That gives a dozen, so the answer is 12.",
+        "We add them up.\nFinal answer: 12",
+    ],
+)
+def test_a_whole_solution_is_read_to_its_answer(tmp_path, caplog, solution):
+    assert read(tmp_path, line("12", solution))[0].draws == [Draw("12")]
+    assert not caplog.messages
+
+
+def test_thinking_that_never_ends_casts_no_vote(tmp_path):
+    assert read(tmp_path, line("12", "<think>It may be \\boxed{12}, or"))[0].draws == [Draw(failed=True)]
+
+
+@pytest.mark.parametrize("gold", ["['12']", ["12"], "So we add.\n#### 12", "It is $\\boxed{12}$."])
+def test_golds_are_read_as_in_a_data_file(tmp_path, gold):
+    assert read(tmp_path, line(gold, "12"))[0].gold == "12"
+
+
+@pytest.mark.parametrize("answer", [["12"], [1, 2], {"x": 1}, "the old man and the sea", "[1, 2]"])
+def test_bare_answers_and_their_golds_stay_as_they_are(tmp_path, caplog, answer):
+    assert read(tmp_path, line(answer, answer)) == [Trial("line 1", answer, [Draw(answer)])]
+    assert not caplog.messages
+
+
+def test_a_solution_with_no_answer_to_find_is_reported(tmp_path, caplog):
+    read(tmp_path, line("1", "1") + line("12", "We add them up.\nA dozen is what remains of 13."))
+    assert "no final answer to be found, which count as wrong: 1 (first in 'line 2')" in caplog.text
+
+
+def test_a_file_that_would_score_nothing_is_reported(tmp_path, caplog):
+    read(tmp_path, line(1, "B", "B") + line(2, "C"))
+    assert "no sample matches its gold" in caplog.text
+    assert "the first gold is 1, and its first answer 'B'" in caplog.text

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from types import GenericAlias
 from typing import Any, NamedTuple
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -43,10 +44,8 @@ class InputReader:
                 "give the columns and the signature's inputs the same names"
             )
         # A list around the type lets one config serve models too, which refuse a config of their own.
-        self._adapters: dict[str, TypeAdapter[Any]] = {
-            name: TypeAdapter(list[specs[name].annotation], config=_LENIENT)  # type: ignore[misc,index,valid-type]
-            for name in self.columns
-        }
+        lists: dict[str, Any] = {name: GenericAlias(list, specs[name].annotation) for name in self.columns}
+        self._adapters = {name: TypeAdapter(kind, config=_LENIENT) for name, kind in lists.items()}
 
     def read(self, row: Row, question: str) -> tuple[dict[str, Any], str]:
         """The inputs, and the same as one text for people to read."""

@@ -63,7 +63,8 @@ class QuestionReader:
         self._numbered = numbered
         self.used: dict[str, None] = {}
         self._answers, self._warn = answers, warn
-        self._named, self._main = ((), main) if columns.question is None else (main, ())
+        self._named: Sequence[str] = () if columns.question is None else main
+        self._main: Sequence[str] = () if self._named else main
         elsewhere = (*answers.names, *self._main, *columns.inputs, columns.solutions or "")
         self._barred = set(map(plain, elsewhere))
         if not self._named:
@@ -118,7 +119,7 @@ class QuestionReader:
         lead = [name for name in self._main if plain(name) == "instruction" and is_filled(row, name)]
         rest = [name for name in self._main if name not in lead and is_filled(row, name)]
         if not (lead and rest):
-            lead, rest = [], self._main
+            lead, rest = [], list(self._main)
         question = self._question(row, rest)
         if question.isdecimal() and not lead:
             raise DataError(

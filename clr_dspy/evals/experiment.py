@@ -157,7 +157,7 @@ def _as_text(problem: Problem) -> Problem:
             raise DataError(f"problem {problem.id!r} needs text as its {name}, not {value!r}")
         if str(value) != str(value).encode(errors="replace").decode():
             raise DataError(f"the {name} of problem {problem.id!r} holds half of a Unicode surrogate pair")
-    return Problem(*map(str, parts.values()))
+    return Problem(str(problem.id), str(problem.question), str(problem.gold))
 
 
 def _question_field(clr: CLRModule) -> str:

@@ -36,7 +36,7 @@ FLAT = {
     "repeats": ("eval", "repeats"),
     "baseline": ("eval", "baseline"),
 }
-_READ_ELSEWHERE = ("config", "models", "threads")
+_READ_ELSEWHERE = ("config", "models", "threads", "slots")
 _WHOLE_NUMBERS = ("k", "m", "budget_calls", "budget_tokens")
 _EMBEDDED_DEFAULTS = {"k": 4, "m": 2, "template": "small"}
 _EMBEDDED_SAMPLING = {"temperature": 0.7, "max_tokens": 512}

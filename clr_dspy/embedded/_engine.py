@@ -1,4 +1,7 @@
-"""DSPy engines that pass requests to the worker. They hold only names, so LMs copy and pickle freely."""
+"""DSPy engines that pass requests to the worker. They hold only names, so LMs copy and pickle freely.
+
+Saved programs name this module, so it keeps its leading underscore.
+"""
 
 import asyncio
 from concurrent.futures import Future
@@ -7,16 +10,17 @@ from typing import Any, Self
 
 from dspy import lm15
 
-from clr_dspy.embedded import _process
-from clr_dspy.embedded._grammar import reply_grammar
-from clr_dspy.embedded._process import Message, Notify
+from clr_dspy.embedded import process
 from clr_dspy.embedded._source import Source
+from clr_dspy.embedded.grammar import reply_grammar
+from clr_dspy.embedded.process import Message, Notify
 
 # llama.cpp's own defaults trim the distribution; with nothing set, sample from the model as it is.
 _SAMPLING = {"temperature": 1.0, "top_p": 1.0, "top_k": 0, "min_p": 0.0, "max_tokens": 1024}
 _SETTINGS = ("temperature", "top_p", "top_k", "max_tokens", "stop", "presence_penalty", "frequency_penalty")
 _EXTENSIONS = ("min_p", "repeat_penalty")
 _RANDOM_SEED = 2**32 - 1
+_ERRORS = {"exceed_context_size_error": lm15.ContextLengthError, "server_error": lm15.ServerError}
 
 
 class _Base:
@@ -41,7 +45,7 @@ class _Base:
         return cls(Source(**state))
 
     def _submit(self, request: lm15.Request) -> "Future[Message]":
-        return _process.submit(self.source, chat_body(request), self.notify)
+        return process.submit(self.source, chat_body(request), self.notify)
 
 
 class Engine(_Base):
@@ -66,12 +70,13 @@ def chat_body(request: lm15.Request) -> Message:
     for message in request.messages:
         role = "system" if message.role == "developer" else message.role
         messages.append({"role": role, "content": _text(message.parts)})
-    body: Message = {"messages": messages, **_SAMPLING}
+    # A model's thinking would take minutes on a CPU. SmolLM3 still thinks if its instructions say /think.
+    body: Message = {"messages": messages, "chat_template_kwargs": {"enable_thinking": False}, **_SAMPLING}
     body |= {name: value for name in _SETTINGS if (value := getattr(config, name)) not in (None, ())}
     body |= {name: extensions[name] for name in _EXTENSIONS if name in extensions}
     body["seed"] = _RANDOM_SEED if config.seed is None else config.seed % _RANDOM_SEED
     if shape := extensions.get("reply_shape"):
-        body["grammar"] = reply_grammar(shape)
+        body["grammar"] = reply_grammar(shape, _text(request.system or ""))
         messages[-1]["content"] = _without_reminder(messages[-1]["content"])
     return body
 
@@ -95,8 +100,7 @@ def _text(content: Any) -> str:
 
 def _response(request: lm15.Request, message: Message) -> lm15.Response:
     if error := message.get("error"):
-        overflow = error.get("type") == "exceed_context_size_error"
-        raise (lm15.ContextLengthError if overflow else lm15.InvalidRequestError)(error["message"])
+        raise _ERRORS.get(error.get("type"), lm15.InvalidRequestError)(error["message"])
     reply, usage = message["reply"], message["reply"]["usage"]
     return lm15.Response(
         id=None,

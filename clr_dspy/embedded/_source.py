@@ -1,4 +1,7 @@
-"""Which weights a model name stands for, worked out without the network."""
+"""Which weights a model name stands for, worked out without the network.
+
+Saved programs name this module, so it keeps its leading underscore.
+"""
 
 import hashlib
 import re
@@ -27,6 +30,7 @@ class Source:
 
     @property
     def identity(self) -> str:
+        """Tells weights apart in the reply cache."""
         return self.name if self.file else f"{self.name}@{CONVERSION}"
 
 

@@ -16,7 +16,7 @@ import dspy
 import pytest
 from dspy.lm15 import Message, Request
 
-from clr_dspy.embedded import DEFAULT_MODEL, _process, embedded_lm
+from clr_dspy.embedded import DEFAULT_MODEL, embedded_lm, process
 from clr_dspy.errors import CLRError, ConfigError, MissingExtraError
 
 SCRIPTED = Path(__file__).parent / "scripted"
@@ -27,8 +27,9 @@ def scripted_llama():
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(SCRIPTED)
         patch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+        patch.setenv("CLR_DSPY_SLOTS", "3")
         yield
-        _process.stop_all()
+        process.stop_all()
 
 
 def gguf(path, content=b"GGUF"):
@@ -99,6 +100,19 @@ def test_usage_and_truncation_are_reported(lm):
         7,
         3,
     )
+    assert response.usage.cache_read_tokens == 2
+
+
+def test_a_reply_that_breaks_off_is_the_servers_fault(lm):
+    with pytest.raises(dspy.LMServerError):
+        lm.copy(num_retries=0)("break off")
+
+
+def test_each_slot_writes_a_reply_at_the_same_time(lm):
+    async def ask():
+        return await asyncio.gather(*(lm.acall("meet") for _ in range(3)))
+
+    assert {json.loads(reply[0])["id_slot"] for reply in asyncio.run(ask())} == {0, 1, 2}
 
 
 def test_a_context_overflow_is_that_error(lm):
@@ -126,8 +140,9 @@ def test_cancelling_frees_the_model_and_keeps_it_loaded(lm, weights):
     pid = sent(lm)["pid"]
 
     async def abandon():
-        tasks = [asyncio.create_task(lm.acall("for ever")) for _ in range(3)]
-        await asyncio.to_thread(wait_for, Path(weights + ".busy").exists)
+        tasks = [asyncio.create_task(lm.acall("for ever")) for _ in range(5)]
+        busy = Path(weights + ".busy")
+        await asyncio.to_thread(wait_for, lambda: busy.exists() and busy.read_text() == "...")
         for task in tasks:
             task.cancel()
         return await asyncio.wait_for(lm.acall("hello"), 20)
@@ -137,13 +152,24 @@ def test_cancelling_frees_the_model_and_keeps_it_loaded(lm, weights):
 
 def test_cancelling_while_loading_ends_the_process(tmp_path):
     source = embedded_lm(gguf(tmp_path / "slow.gguf")).engine.source
-    _process.submit(source, {}, None).cancel()
-    assert _process._workers[os.getpid(), source].process.wait(20) != 0
+    process.submit(source, {}, None).cancel()
+    assert process._workers[os.getpid(), source].process.wait(20) != 0
 
 
 def test_a_crash_is_one_line_and_the_next_request_starts_afresh(lm):
     assert our_error(lm, "crash") == "the embedded model's process ended with code 3. out of memory"
     assert sent(lm)["messages"] == [{"role": "user", "content": "hello"}]
+
+
+def test_a_failure_in_one_slot_ends_every_wait_and_leaves_no_files(lm):
+    scratch = Path(sent(lm)["scratch"])
+    assert scratch.is_dir()
+
+    async def ask():
+        return await asyncio.gather(lm.acall("for ever"), lm.acall("bug"), return_exceptions=True)
+
+    assert ["KeyError" in str(error.__cause__) for error in asyncio.run(ask())] == [True, True]
+    assert not scratch.exists()
 
 
 def test_a_file_that_is_no_model_is_named(tmp_path):
@@ -155,12 +181,13 @@ def test_a_file_that_is_no_model_is_named(tmp_path):
 def test_no_process_outlives_a_killed_parent(tmp_path):
     path = gguf(tmp_path / "tiny.gguf")
     script = f"""
-from clr_dspy.embedded import _process, _source
-future = _process.submit(_source.parse_source({path!r}), {{"messages": [{{"content": "for ever"}}]}}, None)
-print(*(worker.process.pid for worker in _process._workers.values()), flush=True)
+from clr_dspy.embedded import process, _source
+body = {{"messages": [{{"role": "user", "content": "for ever"}}]}}
+future = process.submit(_source.parse_source({path!r}), body, None)
+print(*(worker.process.pid for worker in process._workers.values()), flush=True)
 future.result()
 """
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": str(tmp_path)}
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, env=environment) as parent:
         try:
             worker = os.pidfd_open(int(parent.stdout.readline()))
@@ -169,10 +196,11 @@ future.result()
             parent.kill()
     assert select.select([worker], [], [], 20)[0] == [worker]
     os.close(worker)
+    assert not list(tmp_path.glob("clr-dspy-*"))
 
 
 def test_nothing_starts_before_the_first_request_and_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setattr(_process, "find_spec", lambda name: None)
+    monkeypatch.setattr(process, "find_spec", lambda name: None)
     lm = embedded_lm(cache=False)
     assert lm.model == f"embedded/{DEFAULT_MODEL}"
     with pytest.raises(MissingExtraError, match="'local' extra"):

@@ -1,10 +1,13 @@
 """A real model, downloaded by name and converted. It is too small to be right; it must be readable."""
 
+import asyncio
+
 import dspy
 import pytest
+from dspy.lm15 import Config, Message, Request
 
 from clr_dspy import CLRModule, SelfConsistency
-from clr_dspy.embedded import _process, embedded_lm
+from clr_dspy.embedded import embedded_lm, process
 
 pytestmark = pytest.mark.real_model
 
@@ -15,11 +18,12 @@ def lm(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CLR_DSPY_MODELS", str(tmp_path_factory.mktemp("models")))
         patch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+        patch.setenv("CLR_DSPY_SLOTS", "4")
         lm = embedded_lm("HuggingFaceTB/SmolLM2-135M-Instruct", notify=notices.append, cache=False)
         lm("Hello", max_tokens=1)
-        assert notices[-1].startswith("Converting HuggingFaceTB/SmolLM2-135M-Instruct")
+        assert notices[-1] == "Converting: 100%"
         yield lm
-        _process.stop_all()
+        process.stop_all()
 
 
 def test_the_converted_model_knows_a_fact(lm):
@@ -37,6 +41,19 @@ def test_samples_differ_unless_seeded(lm):
 def test_a_prompt_beyond_the_context_is_that_error(lm):
     with pytest.raises(dspy.ContextWindowExceededError):
         lm("word " * 5000)
+
+
+def test_slots_share_a_prompt_that_one_of_them_has_read(lm):
+    messages = (Message.user("Count up from one."),)
+    request = Request(model=lm.model, system="Be brief.", messages=messages, config=Config(max_tokens=4))
+
+    async def ask():
+        return await asyncio.gather(*(lm.acall(request) for _ in range(4)))
+
+    usages = [response.usage for response in asyncio.run(ask())]
+    unread = sorted(usage.input_tokens - usage.cache_read_tokens for usage in usages)
+    assert unread[:3] == [1, 1, 1]
+    assert unread[3] > 10
 
 
 def test_clr_gets_claims_and_verdicts_and_each_prompt_prefix_is_read_once(lm):

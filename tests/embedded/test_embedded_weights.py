@@ -8,7 +8,7 @@ import gguf
 import numpy as np
 import pytest
 
-from clr_dspy.embedded import _weights
+from clr_dspy.embedded import weights
 from clr_dspy.errors import CLRError
 
 CONFIG = {
@@ -27,6 +27,11 @@ TOKENIZER = {
     "model": {"type": "BPE", "vocab": {"a": 1, "b": 2, "ab": 3}, "merges": [["a", "b"]]},
     "added_tokens": [{"id": 0, "content": "<end>", "special": True}],
 }
+
+
+def splitting_at(pattern):
+    steps = [{"type": "Split", "pattern": {"Regex": pattern}}, {"type": "ByteLevel"}]
+    return TOKENIZER | {"pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}
 
 
 def safetensors(name, values):
@@ -49,8 +54,11 @@ def hub(tmp_path, monkeypatch):
     }
     events = []
 
-    def download(repo, file):
+    def download(repo, file, tqdm_class=None):
         events.append(file)
+        if tqdm_class:  # Over Xet, the Hub client counts the same bytes on two bars.
+            for bar in [tqdm_class(total=600_000_000), tqdm_class(total=600_000_000)] * 2:
+                bar.update(300_000_000)
         content = files[file]
         (tmp_path / file).write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
         return str(tmp_path / file)
@@ -66,13 +74,13 @@ def hub(tmp_path, monkeypatch):
         get_hf_file_metadata=lambda url: events.append("size") or SimpleNamespace(size=600_000_000),
         constants=SimpleNamespace(HF_HUB_CACHE="HUB"),
     )
-    monkeypatch.setattr(_weights, "hub", client)
+    monkeypatch.setattr(weights, "hub", client)
     monkeypatch.setenv("CLR_DSPY_MODELS", str(tmp_path / "models"))
     return SimpleNamespace(
         files=files,
         events=events,
         models=tmp_path / "models",
-        fetch=lambda file=None: _weights.fetch("a/b", file, events.append),
+        fetch=lambda file=None: weights.fetch("a/b", file, events.append),
     )
 
 
@@ -98,10 +106,31 @@ def test_a_download_is_announced_first_and_never_repeated(hub, file, size, first
     assert hub.events == []
 
 
+def test_progress_runs_over_all_shards_and_then_over_the_conversion(hub):
+    hub.fetch()
+    assert [event for event in hub.events if event.endswith("%")] == [
+        *(f"Downloading: {percent}%" for percent in (20, 50, 70, 100)),
+        *(f"Converting: {percent}%" for percent in (90, 100)),
+    ]
+
+
+def test_smollm3_keeps_its_architecture_and_its_way_of_splitting_words(hub):
+    words = (
+        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+        r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+    )
+    hub.files["config.json"] = CONFIG | {"model_type": "smollm3", "no_rope_layer_interval": 4}
+    hub.files["tokenizer.json"] = splitting_at(words)
+    hub.files["chat_template.jinja"] = b"its own file"
+    fields = gguf.GGUFReader(hub.fetch()).fields
+    names = ("general.architecture", "smollm3.block_count", "tokenizer.ggml.pre", "tokenizer.chat_template")
+    assert [fields[name].contents() for name in names] == ["smollm3", 1, "smaug-bpe", "its own file"]
+
+
 def test_rivals_convert_once(hub):
     with ThreadPoolExecutor(3) as pool:
         assert len(set(pool.map(hub.fetch, [None] * 3))) == 1
-    assert sum(event.startswith("Converting") for event in hub.events) == 1
+    assert sum(event.startswith("Converting a/b") for event in hub.events) == 1
 
 
 @pytest.mark.parametrize(
@@ -110,6 +139,8 @@ def test_rivals_convert_once(hub):
         ("config.json", CONFIG | {"model_type": "qwen3"}, "architecture is 'qwen3'.*owner/repo/file.gguf"),
         ("config.json", CONFIG | {"rope_scaling": {"factor": 8}}, "rope_scaling"),
         ("tokenizer.json", TOKENIZER | {"pre_tokenizer": None}, "tokenizer"),
+        ("config.json", CONFIG | {"model_type": "smollm3", "no_rope_layer_interval": 2}, "every fourth"),
+        ("tokenizer.json", splitting_at(r"\s+"), "tokenizer"),
         ("tokenizer_config.json", {}, "no chat template"),
     ],
 )
@@ -121,11 +152,11 @@ def test_an_unsupported_model_is_refused_before_its_weights_come(hub, file, cont
 
 
 def test_a_failed_conversion_leaves_no_model(hub, monkeypatch):
-    def full_disk(checkpoint, shards, target):
+    def full_disk(checkpoint, shards, target, progress):
         target.write_bytes(b"GGUF")
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(_weights, "convert", full_disk)
+    monkeypatch.setattr(weights, "convert", full_disk)
     with pytest.raises(OSError, match="No space"):
         hub.fetch()
     assert {path.suffix for path in hub.models.iterdir()} <= {".lock"}

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.real_model
 
 _SERVER = """
 import sys, xllamacpp
-from clr_dspy.embedded._weights import fetch
+from clr_dspy.embedded.weights import fetch
 
 params = xllamacpp.CommonParams()
 params.model.path = str(fetch("HuggingFaceTB/SmolLM2-135M-Instruct", None, lambda notice: None))

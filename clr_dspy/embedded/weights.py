@@ -9,9 +9,10 @@ from typing import Any
 import huggingface_hub as hub
 from filelock import FileLock, Timeout
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+from huggingface_hub.utils.tqdm import tqdm
 
-from clr_dspy.embedded._convert import Checkpoint, check_config, convert, splitter, unsupported
 from clr_dspy.embedded._source import CONVERSION, EmbeddedModelError
+from clr_dspy.embedded.convert import Checkpoint, Progress, check_config, convert, splitter, unsupported
 
 Notify = Callable[[str], None]
 
@@ -23,6 +24,7 @@ def models_folder() -> Path:
 
 
 def fetch(repo: str, file: str | None, notify: Notify) -> Path:
+    """The path of the GGUF `file` in `repo`, or without a file, of the repository's converted weights."""
     try:
         if file is not None:
             return _download(repo, [file], notify)[0]
@@ -54,7 +56,7 @@ def _converted(repo: str, notify: Notify) -> Path:
             checkpoint, shards = _inspect(repo)
             paths = _download(repo, shards, notify)
             notify(f"Converting {repo} to 4 bits, once, into {target}")
-            convert(checkpoint, paths, partial)
+            convert(checkpoint, paths, partial, _progress("Converting", notify))
             with partial.open("rb+") as written:
                 os.fsync(written.fileno())
             partial.replace(target)
@@ -99,8 +101,39 @@ def _download(repo: str, files: Sequence[str], notify: Notify) -> list[Path]:
     cached = {file: hub.try_to_load_from_cache(repo, file) for file in files}
     paths = {file: path for file, path in cached.items() if isinstance(path, str)}
     if missing := [file for file in files if file not in paths]:
-        size = sum(hub.get_hf_file_metadata(hub.hf_hub_url(repo, file)).size or 0 for file in missing)
+        sizes = [hub.get_hf_file_metadata(hub.hf_hub_url(repo, file)).size or 0 for file in missing]
+        size, progress = sum(sizes), _progress("Downloading", notify)
         amount = f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
         notify(f"Downloading {repo} ({amount}) from the Hugging Face Hub into {hub.constants.HF_HUB_CACHE}")
-        paths |= {file: hub.hf_hub_download(repo, file) for file in missing}
+        for number, file in enumerate(missing):
+            bar = _silent_bar(progress, before=sum(sizes[:number]), total=size)
+            paths[file] = hub.hf_hub_download(repo, file, tqdm_class=bar)
     return [Path(paths[file]) for file in files]
+
+
+def _progress(doing: str, notify: Notify) -> Progress:
+    """Gives a notice for each tenth of the work, which reads as well in a log as on a terminal."""
+    announced = 0
+
+    def progress(done: float, total: float) -> None:
+        nonlocal announced
+        if done <= total > 0 and (tenths := int(10 * done / total)) > announced:
+            announced = tenths
+            notify(f"{doing}: {tenths}0%")
+
+    return progress
+
+
+def _silent_bar(progress: Progress, before: int, total: int) -> type[tqdm]:
+    """The Hub client tells of a download only through a progress bar. This one passes the count on."""
+
+    class Bar(tqdm):
+        def __init__(self, **options: Any) -> None:
+            super().__init__(**options | {"disable": True})  # type: ignore[no-untyped-call]
+            self.done = before + options.get("initial", 0)
+
+        def update(self, n: float | None = 1) -> None:
+            self.done += n or 0
+            progress(self.done, total)
+
+    return Bar

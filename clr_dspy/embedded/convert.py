@@ -1,6 +1,6 @@
-"""Turn a Llama checkpoint in safetensors into a Q4_0 GGUF, one tensor at a time."""
+"""Turn a Llama or SmolLM3 checkpoint in safetensors into a Q4_0 GGUF, one tensor at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,20 @@ from numpy.typing import NDArray
 
 from clr_dspy.embedded._source import EmbeddedModelError
 
+Progress = Callable[[float, float], None]  # Takes the work done and the whole.
+
 _STORED_AS = {"BF16": Quant.BF16, "F16": Quant.F16, "F32": Quant.F32}
-# llama.cpp knows a tokenizer's splitting rule by name only.
-_SPLITTERS = {("Digits", "ByteLevel"): "smollm", ("ByteLevel",): "gpt-2"}
+_ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "smollm3": gguf.MODEL_ARCH.SMOLLM3}
+_SMOLLM3_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+# The steps by which a tokenizer splits text into words, and llama.cpp's name for each such sequence.
+_SPLITTERS = {
+    ("Digits", "ByteLevel"): "smollm",
+    ("ByteLevel",): "gpt-2",
+    (_SMOLLM3_WORDS, "ByteLevel"): "smaug-bpe",
+}
 _BLOCK = 32
 _ROWS_AT_ONCE = 1024
 
@@ -35,9 +46,18 @@ def unsupported(name: str, reason: str) -> EmbeddedModelError:
 
 
 def check_config(name: str, config: Mapping[str, Any]) -> None:
-    if config.get("model_type") != "llama":
-        raise unsupported(name, f"its architecture is {config.get('model_type')!r}, not 'llama'")
-    for setting in ("rope_scaling", "attention_bias", "mlp_bias", "quantization_config"):
+    """Refuse a model that would convert into something else than it is."""
+    if (architecture := config.get("model_type")) not in _ARCHITECTURES:
+        raise unsupported(name, f"its architecture is {architecture!r}, not 'llama' or 'smollm3'")
+    if architecture == "smollm3" and config.get("no_rope_layer_interval", 4) != 4:
+        raise unsupported(name, "llama.cpp takes every fourth layer of SmolLM3 to be without RoPE")
+    for setting in (
+        "rope_scaling",
+        "attention_bias",
+        "mlp_bias",
+        "use_sliding_window",
+        "quantization_config",
+    ):
         if config.get(setting):
             raise unsupported(name, f"it uses {setting}")
     if _rope(config).get("rope_type", "default") != "default":
@@ -45,16 +65,19 @@ def check_config(name: str, config: Mapping[str, Any]) -> None:
 
 
 def splitter(name: str, tokenizer: Mapping[str, Any]) -> str:
-    first = tokenizer.get("pre_tokenizer") or {}
-    steps = tuple(step.get("type") for step in first.get("pretokenizers", [first]))
+    """llama.cpp's name for the way that this tokenizer splits text into words."""
+    rule = tokenizer.get("pre_tokenizer") or {}
+    steps = tuple(
+        step.get("pattern", {}).get("Regex") or step.get("type") for step in rule.get("pretokenizers", [rule])
+    )
     if tokenizer["model"].get("type") != "BPE" or steps not in _SPLITTERS:
         raise unsupported(name, "its tokenizer is not a byte-level BPE like SmolLM's or GPT-2's")
     return _SPLITTERS[steps]
 
 
-def convert(checkpoint: Checkpoint, shards: Sequence[Path], target: Path) -> None:
+def convert(checkpoint: Checkpoint, shards: Sequence[Path], target: Path, progress: Progress) -> None:
     config = checkpoint.config
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    names = gguf.get_tensor_name_map(_ARCHITECTURES[config["model_type"]], config["num_hidden_layers"])
     tensors: dict[str, LocalTensor] = {}
     for shard in shards:
         for key, tensor in SafetensorsLocal(shard).tensors.items():
@@ -65,7 +88,7 @@ def convert(checkpoint: Checkpoint, shards: Sequence[Path], target: Path) -> Non
                 raise unsupported(checkpoint.name, f"it has the tensor {key} ({tensor.dtype})")
             tensors[name] = tensor
 
-    writer = gguf.GGUFWriter(target, "llama")
+    writer = gguf.GGUFWriter(target, config["model_type"])
     try:
         _describe_model(writer, checkpoint)
         _describe_tokenizer(writer, checkpoint)
@@ -76,8 +99,11 @@ def convert(checkpoint: Checkpoint, shards: Sequence[Path], target: Path) -> Non
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
+        done, total = 0, sum(tensor.data_range.size for tensor in tensors.values())
         for name, tensor in tensors.items():
             writer.write_tensor_data(_quantise(name, tensor, config))
+            done += tensor.data_range.size
+            progress(done, total)
     finally:
         writer.close()
 

@@ -2,13 +2,14 @@ import os
 
 import pytest
 
-from clr_dspy.embedded._cpus import thread_count
+from clr_dspy.embedded.machine import slot_count, thread_count
 from clr_dspy.errors import ConfigError
 
 
 @pytest.fixture(autouse=True)
 def eight_cpus(monkeypatch):
     monkeypatch.delenv("CLR_DSPY_THREADS", raising=False)
+    monkeypatch.delenv("CLR_DSPY_SLOTS", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(8)), raising=False)
 
 
@@ -37,9 +38,22 @@ def test_threads_follow_the_cpus_on_offer(tmp_path, files, threads):
     assert thread_count(tmp_path) == threads
 
 
-def test_the_user_can_choose(monkeypatch):
-    monkeypatch.setenv("CLR_DSPY_THREADS", "3")
-    assert thread_count() == 3
-    monkeypatch.setenv("CLR_DSPY_THREADS", "0")
-    with pytest.raises(ConfigError, match="CLR_DSPY_THREADS"):
-        thread_count()
+@pytest.mark.parametrize(
+    ("gigabytes", "container", "slots"), [(16, "max", 4), (4, "max", 1), (16, "4000000000", 1)]
+)
+def test_little_memory_means_one_slot(tmp_path, monkeypatch, gigabytes, container, slots):
+    monkeypatch.setattr(os, "sysconf", {"SC_PHYS_PAGES": gigabytes, "SC_PAGE_SIZE": 2**30}.get, raising=False)
+    (tmp_path / "fs/cgroup").mkdir(parents=True)
+    (tmp_path / "fs/cgroup/memory.max").write_text(container + "\n")
+    assert slot_count(tmp_path) == slots
+
+
+@pytest.mark.parametrize(
+    ("variable", "count"), [("CLR_DSPY_THREADS", thread_count), ("CLR_DSPY_SLOTS", slot_count)]
+)
+def test_the_user_can_choose(monkeypatch, variable, count):
+    monkeypatch.setenv(variable, "3")
+    assert count() == 3
+    monkeypatch.setenv(variable, "0")
+    with pytest.raises(ConfigError, match=variable):
+        count()

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import queue
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,15 +17,15 @@ from dataclasses import asdict
 from importlib.util import find_spec
 from typing import Any
 
-from clr_dspy.embedded._cpus import thread_count
 from clr_dspy.embedded._source import EmbeddedModelError, Source
+from clr_dspy.embedded.machine import slot_count, thread_count
 from clr_dspy.errors import MissingExtraError
 
 Notify = Callable[[str], None]
 Message = dict[str, Any]
 
 _PACKAGES = ("xllamacpp", "gguf", "numpy", "huggingface_hub", "filelock")
-_MODULE = "clr_dspy.embedded._worker"
+_MODULE = "clr_dspy.embedded.worker"
 # OpenMP's default is to spin for milliseconds at every barrier, which burns the CPU that the awaited thread
 # needs when the machine is busy.
 _ENVIRONMENT = {"GOMP_SPINCOUNT": "300", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
@@ -48,10 +49,12 @@ def stop_all() -> None:
         workers = [_workers.pop(key) for key in list(_workers) if key[0] == os.getpid()]
     for worker in workers:
         worker.stop()
-        worker.process.wait()
+        worker.wait()
 
 
 class Worker:
+    """One child process, and the two threads that write its requests and read its replies."""
+
     def __init__(self, source: Source, notify: Notify | None) -> None:
         if any(find_spec(package) is None for package in _PACKAGES):
             raise MissingExtraError.of("local", "The embedded model")
@@ -61,15 +64,18 @@ class Worker:
         self._ids = itertools.count()
         self._pending: dict[int, Future[Message]] = {}
         self._outbox: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
-        command = [sys.executable, "-P", "-m", _MODULE, json.dumps(asdict(source)), str(thread_count())]
+        job = {"source": asdict(source), "threads": thread_count(), "slots": slot_count()}
+        self._scratch = tempfile.mkdtemp(prefix="clr-dspy-")
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed when the process ends)
         self.process = subprocess.Popen(
-            command,
+            [sys.executable, "-P", "-m", _MODULE, json.dumps(job | {"scratch": self._scratch})],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
             env={**_ENVIRONMENT, **os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-            start_new_session=True,  # Ctrl-C at a Python prompt cancels a request and keeps the model loaded.
+            # In a group of its own, Ctrl-C at a Python prompt cancels a request and keeps the model loaded.
+            # A session of its own would do that too, but on Linux it would escape `nice`.
+            process_group=0,
         )
         for target in (self._write, self._read):
             threading.Thread(target=target, name="clr-dspy-embedded", daemon=True).start()
@@ -85,6 +91,12 @@ class Worker:
     def stop(self) -> None:
         self.ended = True
         self.process.kill()
+
+    def wait(self) -> int:
+        """Wait for the process to end, remove what it left, and return its exit code."""
+        code = self.process.wait()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        return code
 
     def _forget(self, number: int) -> None:
         with _lock:
@@ -110,7 +122,7 @@ class Worker:
             self.stop()
             waiting = list(self._pending.values())
         self._outbox.put(None)
-        code = self.process.wait()
+        code = self.wait()
         with self._log as log:
             log.seek(0)
             last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]

@@ -12,7 +12,7 @@ Conclusion = Literal["helps", "no evidence", "hurts"]
 _RESAMPLES = 4000
 _CELLS_PER_BATCH = 500_000
 # Even if all point one way, fewer differing problems than this fail a two-sided sign test at 5%.
-_FEWEST_DIFFERING = 6
+FEWEST_DIFFERING = 6
 
 
 class Interval(Record):
@@ -37,11 +37,12 @@ def interval(values: Sequence[float]) -> Interval:
 
 def conclude(gains: Sequence[float]) -> Conclusion:
     """Whether per-problem gains are above or below zero beyond doubt."""
-    if sum(abs(gain) > 1e-12 for gain in gains) < _FEWEST_DIFFERING:
+    if sum(abs(gain) > 1e-12 for gain in gains) < FEWEST_DIFFERING:
         return "no evidence"
     gain = interval(gains)
     return "helps" if gain.low > 0 else "hurts" if gain.high < 0 else "no evidence"
 
 
 def share(part: float, whole: float) -> float | None:
+    """part / whole, or None if there is no whole."""
     return part / whole if whole else None

@@ -102,11 +102,9 @@ def summary(figures: "Figures") -> str:
 
     pending = f", {figures.pending:,} more unfinished and not scored" if figures.pending else ""
     lines = [f"{count(figures.problems, 'problem')}, {count(figures.trials, 'trial')}{pending}", ""]
-    if figures.health:
-        rows = [wording.COLUMNS, *wording.table(figures).values()]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines += ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
-        facts = wording.vote_facts(figures) | wording.health_facts(figures.health)
+    if figures.methods:
+        lines += wording.aligned([wording.COLUMNS, *wording.table(figures).values()])
+        facts = wording.vote_facts(figures) | (wording.health_facts(figures.health) if figures.health else {})
         lines += ["", *(f"{name}: {value}" for name, value in facts.items()), ""]
     return "\n".join(
         [*lines, *figures.notes, wording.headline(figures), f"This run {usage_line(figures.usage)}."]

@@ -200,7 +200,7 @@ class _VoteCounts:
     """Gathers the figures that need each candidate graded."""
 
     def __init__(self, policy: Policy) -> None:
-        self._health = HealthCheck(policy.unreadable)
+        self._health, self._full = HealthCheck(policy.unreadable), is_full(policy)
         self._cases: dict[str, Counter[bool]] = defaultdict(Counter)
 
     def add(self, trials: Sequence[Scored], outcomes: Sequence[dict[str, Outcome]]) -> None:
@@ -222,7 +222,9 @@ class _VoteCounts:
                 cases["all claims"][not draw.failed and "missing" not in draw.statuses] += 1
                 if not draw.failed:
                     judged.append((right, draw.statuses))
-        self._health.add(judged)
+        # Where every call was made and answered, a claim stays unchecked only if there is no model falsifier.
+        lost = any(draw.lost for trial in trials for draw in trial.trials["clr"].draws)
+        self._health.add(judged, by_checks=self._full and not lost)
 
     def fields(self) -> dict[str, object]:
         """Values for the `Figures` fields of these names."""

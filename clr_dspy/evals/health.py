@@ -13,7 +13,7 @@ Judged = tuple[bool, Sequence[Status]]
 
 
 class Health(Record):
-    """`claims` counts every claim by its status. The other figures leave out candidates with an unchecked claim.
+    """`claims` counts every claim by its status. The other figures leave out candidates that nothing checked.
 
     `auroc` is the chance that a right candidate outweighs a wrong one of the same problem, a tie counting
     half, averaged over the `mixed_problems` that have both. The conclusion compares it with 0.5, and
@@ -35,7 +35,7 @@ class HealthCheck:
     """Builds a `Health` one problem at a time."""
 
     def __init__(self, unreadable: Unreadable = "survives") -> None:
-        self._surviving = ("valid", "unreadable") if unreadable == "survives" else ("valid",)
+        self._surviving = {"valid", "unchecked"} | ({"unreadable"} if unreadable == "survives" else set())
         self._every_claim: Counter[Status] = Counter()
         # These two cover the checked candidates, by whether their answer is right.
         self._candidates: Counter[bool] = Counter()
@@ -43,13 +43,14 @@ class HealthCheck:
         self._by_weight: list[float] = []
         self._by_verdicts: list[float] = []
 
-    def add(self, problem: Iterable[Judged]) -> None:
+    def add(self, problem: Iterable[Judged], *, by_checks: bool = False) -> None:
+        """`by_checks` says that an unchecked claim is one that the user's checks let pass, so it survives."""
         # The weight rises with the surviving claims, so their number ranks candidates as it does.
         survivors: dict[bool, Counter[float]] = {True: Counter(), False: Counter()}
         passed: dict[bool, Counter[float]] = {True: Counter(), False: Counter()}
         for right, statuses in problem:
             self._every_claim.update(statuses)
-            if "unchecked" in statuses:
+            if "unchecked" in statuses and not by_checks:
                 continue
             stated = [status for status in statuses if status != "missing"]
             surviving = sum(status in self._surviving for status in stated)

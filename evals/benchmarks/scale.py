@@ -1,4 +1,4 @@
-"""How `eval` and `report` grow with the number of problems, on a scripted server with 20 KB replies.
+"""How `eval` grows with the number of problems, on a scripted server with 20 KB replies.
 
 python -m evals.benchmarks.scale
 """
@@ -7,16 +7,12 @@ import argparse
 import json
 import os
 import random
-import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
-
-from tests.evals.logs import write_run
 from tests.support.server import Server, claims, honest, solution
 
 # The peer: the same number of calls through dspy.Evaluate, which keeps no log.
@@ -62,31 +58,6 @@ def evaluations(folder, sizes, k):
     server.close()
 
 
-def report(folder, size, k):
-    def trial():
-        answers = random.choices("123", k=3 * k)
-        verdicts = ("".join(random.choices("vr", (9, 1) if a == "1" else (8, 2), k=5)) for a in answers)
-        return [f"{a}:{v}" for a, v in zip(answers[:k], verdicts, strict=False)], answers[k:]
-
-    sentence = "The number of ordered pairs with a + b = 100 and gcd(a, b) = 1 equals phi(100), which is 40."
-    write_run(folder, {f"p{i}": [trial()] for i in range(size)}, k, 5, text=sentence)
-    print(f"report of {size} problems at K={k}")
-    print("  written in     ", measure("-m", "clr_dspy", "report", folder))
-    print(f"  file            {(folder / 'report.html').stat().st_size / 1e6:6.1f} MB")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        steps = {
-            "opens": lambda: page.goto((folder / "report.html").as_uri()),
-            "filters": lambda: page.check("input[value=rescued]"),
-            "shows a problem": lambda: page.locator("details:visible summary").first.click(),
-        }
-        for name, step in steps.items():
-            start = time.monotonic()
-            step()
-            print(f"  {name:15} {time.monotonic() - start:6.2f} s ({page.text_content('#shown')})")
-        page.locator(".sample").nth(k - 1).wait_for()
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -96,4 +67,3 @@ if __name__ == "__main__":
     random.seed(0)
     with tempfile.TemporaryDirectory() as scratch:
         evaluations(Path(scratch), (args.problems, 10 * args.problems), k=8)
-        report(Path(scratch, "large"), size=500, k=32)

@@ -1,43 +1,90 @@
 const filters = document.getElementById("filters");
+const shown = document.getElementById("shown");
 const trials = [...document.querySelectorAll("#trials > details")];
+const SNIPPET = 160;
 
-// Strings given to append() become text nodes, so a model's words are never read as markup.
-function element(name, className, ...children) {
-  const node = Object.assign(document.createElement(name), { className });
-  node.append(...children);
-  return node;
+function unpack(trial, part) {
+  const binary = atob(trial.querySelector(`.packed-${part}`).text);
+  const bytes = new Uint8Array(binary.length);
+  for (let i = 0; i < binary.length; i++) bytes[i] = binary.charCodeAt(i);
+  return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("gzip"))).text();
 }
 
-function tag(word) {
-  return element("span", `tag ${word}`, word);
+// The markup is the report's own: every text in it was escaped when the page was written.
+async function fill(trial) {
+  const body = Object.assign(document.createElement("div"), { className: "body" });
+  body.innerHTML = await unpack(trial, "body");
+  trial.append(body);
 }
 
-function renderSample(sample, index) {
-  const title = element("b", "", `Sample ${index + 1}: `, sample.answer ?? "no vote");
-  const box = element("div", "sample");
-  box.append(sample.claims ? element("div", "", tag(sample.right ? "right" : "wrong"), title, `, ${sample.weight}`) : title);
-  for (const [status, claim, reason] of sample.claims ?? []) {
-    box.append(element("div", "", tag(status), claim), element("div", "reason", reason));
+// Search ignores case, spaces and the delimiters of formulas, so "x = 5" finds "$x=5$".
+function normal(text) {
+  return text.toLowerCase().replace(/[\s$]+|\\[()[\]]/g, "");
+}
+
+let index;
+function searchIndex() {
+  const read = async (trial) =>
+    JSON.parse(await unpack(trial, "texts")).map(([place, text]) => ({ place, text, key: normal(text) }));
+  return (index ??= Promise.all(trials.map(read)));
+}
+
+// For each trial, the text that holds the phrase. If no trial has the phrase, its words may stand apart.
+function search(texts, query) {
+  const holding = (words) => (entries) => {
+    const found = words.map((word) => entries.find(({ key }) => key.includes(word)));
+    return found.every(Boolean) ? found[0] : undefined;
+  };
+  const phrases = texts.map(holding([normal(query)]));
+  return phrases.some(Boolean) ? phrases : texts.map(holding(query.split(/\s+/).map(normal).filter(Boolean)));
+}
+
+function snippet({ place, text }, query) {
+  const at = Math.max(...[query, query.split(/\s+/)[0]].map((part) => text.toLowerCase().indexOf(part.toLowerCase())));
+  const start = Math.max(0, at - SNIPPET / 3);
+  return `${place}: ${start ? "…" : ""}${text.slice(start, start + SNIPPET)}${text.length > start + SNIPPET ? "…" : ""}`;
+}
+
+async function applyFilters() {
+  const { words, tag } = filters.elements;
+  const query = words.value.trim();
+  let matches;
+  if (normal(query)) {
+    shown.value = "searching…";
+    const texts = await searchIndex();
+    if (query !== words.value.trim()) return; // A later keystroke has taken over.
+    matches = search(texts, query);
   }
-  box.append(element("div", "quiet", sample.failure ?? ""));
-  return box;
+  trials.forEach((trial, position) => {
+    const match = matches?.[position];
+    trial.hidden = Boolean((tag.value && !trial.dataset.tags.split(" ").includes(tag.value)) || (matches && !match));
+    trial.querySelector(".match").textContent = match ? snippet(match, query) : "";
+  });
+  shown.value = `${trials.filter((trial) => !trial.hidden).length} shown`;
 }
 
-function applyFilters() {
-  const wanted = filters.elements.tag.value;
-  const words = filters.elements.words.value.toLowerCase();
-  for (const trial of trials) {
-    const tagged = !wanted || trial.dataset.tags.split(" ").includes(wanted);
-    trial.hidden = !(tagged && trial.firstElementChild.textContent.toLowerCase().includes(words));
+async function followLink() {
+  const trial = trials.find(({ id }) => `#${id}` === location.hash);
+  if (!trial) return;
+  if (trial.hidden) {
+    filters.reset();
+    await applyFilters();
   }
-  document.getElementById("shown").value = `${trials.filter((trial) => !trial.hidden).length} shown`;
+  trial.open = true;
+  trial.scrollIntoView();
+  trial.firstElementChild.focus();
 }
 
-// Samples are built when a problem is first opened, which keeps a large report light.
-for (const trial of trials) {
-  const build = () => trial.append(...JSON.parse(trial.querySelector("script").text).map(renderSample));
-  trial.addEventListener("toggle", build, { once: true });
-}
+for (const trial of trials) trial.addEventListener("toggle", () => fill(trial), { once: true });
 filters.addEventListener("input", applyFilters);
 filters.addEventListener("submit", (event) => event.preventDefault());
-applyFilters();
+filters.elements.words.addEventListener("focus", searchIndex);
+addEventListener("hashchange", followLink);
+addEventListener("pageshow", applyFilters); // A reload can restore the form's values.
+addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target === filters.elements.words) return;
+  event.preventDefault();
+  filters.elements.words.select();
+  filters.elements.words.focus();
+});
+followLink();

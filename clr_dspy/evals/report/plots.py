@@ -2,122 +2,124 @@
 
 import base64
 import io
-from collections.abc import Sequence
-from itertools import groupby
-from statistics import fmean
+from collections import defaultdict
+from itertools import accumulate
 from typing import NamedTuple
 
+import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from clr_dspy.evals.figures import Figures
-from clr_dspy.evals.log_format import Arm
-from clr_dspy.evals.replay import Replayed, replay_trial
-from clr_dspy.evals.scoring import Scored
+from clr_dspy.evals.view import TrialView
 
-_BLUE, _ORANGE, _GREY = "#1f6fb2", "#d9730d", "#8a8f98"
+# Every colour reads on a light page and on a dark one.
+_BLUE, _ORANGE, _GREY, _INK = "#3584d6", "#d9730d", "#8a8f98", "#737d88"
+_STYLE = dict.fromkeys(
+    ["text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"], _INK
+)
+_CURVES = {
+    "clr": ("CLR", _BLUE),
+    "cons_k": ("Majority, same candidates", _GREY),
+    "cons_2k": ("Majority, plain solves", _ORANGE),
+}
 _BINS = 5
+_STEPS = 200  # Confidences are counted in this many steps, so that memory does not grow with the run.
 _LEAST_POINTS = 10  # On a narrower axis, noise would look like a trend.
 
 
 class Plot(NamedTuple):
+    """`description` gives the plotted values to a reader who cannot see them."""
+
     title: str
     uri: str
+    description: str
 
 
-class _Point(NamedTuple):
-    accuracy: float
-    calls: float
-    tokens: float
+class Plots:
+    """Adds up what the plots need, a trial at a time."""
 
+    def __init__(self) -> None:
+        self._trials = 0
+        # For each method a row per K, of summed scores, calls and tokens.
+        self._curves: dict[str, NDArray[np.float64] | float] = defaultdict(float)
+        # For each step of confidence: the trials, and their summed confidences and scores.
+        self._steps = np.zeros((_STEPS, 3))
 
-def plots(scored: Sequence[Scored], figures: Figures) -> list[Plot]:
-    curves = []
-    if "clr_exact" in figures.methods:  # Only a full run can be replayed at every K.
-        curves = [
-            ("CLR", _BLUE, _curve(scored, figures, "clr", figures.policy.m)),
-            ("Majority, same candidates", _GREY, _curve(scored, figures, "clr", 0)),
-        ]
-        if "cons_2k" in figures.methods:
-            curves.append(("Majority, plain solves", _ORANGE, _curve(scored, figures, "plain", 0)))
-    drawn = []
-    for measure in ("calls", "tokens"):
-        axes = _axes(f"Mean {measure} per question", "Accuracy (%)")
-        for label, colour, points in curves:
-            spent = [getattr(point, measure) for point in points]
-            axes.plot(
-                spent, [100 * point.accuracy for point in points], "o-", color=colour, label=label, ms=4
-            )
-        for name in ("clr_adaptive", "cons_adaptive") if curves else ("clr", "cons_2k"):
+    def add(self, trial: TrialView) -> None:
+        self._trials += 1
+        for name, points in trial.curves.items():
+            self._curves[name] += np.array([(point.score, point.calls, point.tokens) for point in points])
+        if len(trial.votes) == 1:  # With several votes, no one confidence belongs to the prediction.
+            confidence = trial.votes[0].confidence
+            step = min(max(int(confidence * _STEPS), 0), _STEPS - 1)
+            self._steps[step] += (1, confidence, trial.clr.outcome.score)
+
+    def drawn(self, figures: Figures) -> list[Plot]:
+        if not self._trials:
+            return []
+        with matplotlib.rc_context():
+            matplotlib.rcParams.update(_STYLE)
+            plots = [self._against(figures, "calls", 1), self._against(figures, "tokens", 2)]
+            return [*plots, self._calibration(), self._coverage()] if self._steps.any() else plots
+
+    def _against(self, figures: Figures, measure: str, column: int) -> Plot:
+        axes, said = _axes(f"Mean {measure} per question", "Accuracy (%)"), []
+        for name, sums in self._curves.items():
+            (label, colour), means = _CURVES[name], np.asarray(sums) / self._trials
+            axes.plot(means[:, column], 100 * means[:, 0], "o-", color=colour, label=label, ms=4)
+            said.append(f"{label}: " + ", ".join(f"{row[0]:.1%} at {row[column]:,.0f}" for row in means))
+        for name in ("clr_adaptive", "cons_adaptive") if self._curves else ("clr", "cons_2k"):
             if method := figures.methods.get(name):
-                colour = _BLUE if name.startswith("clr") else _ORANGE
-                where = getattr(method, measure), 100 * method.accuracy.value
-                axes.plot(*where, "*", color=colour, ms=14, mec="white", label=method.label)
+                colour, spent = _BLUE if name.startswith("clr") else _ORANGE, getattr(method, measure)
+                axes.plot(spent, 100 * method.accuracy.value, "*", color=colour, ms=12, label=method.label)
+                said.append(f"{method.label}: {method.accuracy.value:.1%} at {spent:,.0f}")
         low, high = axes.get_ylim()
         margin = max(0.0, _LEAST_POINTS - (high - low)) / 2
         axes.set(xlim=(0, None), ylim=(low - margin, high + margin))
-        axes.legend(frameon=False, fontsize=8)
-        drawn.append(_plot(f"Accuracy against {measure}", axes))
-    votes = [trial.votes["clr"] for trial in scored]
-    return [*drawn, _calibration(votes), _coverage(votes)]
+        axes.locator_params(axis="x", nbins=6)
+        axes.legend(frameon=False, fontsize=9)
+        return _plot(f"Accuracy against {measure}", axes, said)
 
+    def _calibration(self) -> Plot:
+        axes, said = _axes("Mean confidence in the bin", "Accuracy (%)"), []
+        axes.plot([0, 1], [0, 100], ":", color=_GREY)
+        for trials, confidence, score in self._steps.reshape(_BINS, -1, 3).sum(axis=1):
+            if trials:
+                where = confidence / trials, 100 * score / trials
+                axes.plot(*where, "o", color=_BLUE)
+                axes.annotate(
+                    f"n={trials:.0f}", where, xytext=(0, 6), textcoords="offset points", ha="center"
+                )
+                said.append(f"{where[1]:.0f}% at confidence {where[0]:.2f}")
+        axes.set_ylim(-5, 112)
+        return _plot("Calibration of CLR's confidence", axes, said)
 
-def _curve(scored: Sequence[Scored], figures: Figures, arm: Arm, m: int) -> list[_Point]:
-    """At each smaller K, the mean over disjoint sets of K samples."""
-    most = len(scored[0].trials[arm].draws)
-    points = []
-    for k in sorted({min(2**power, most) for power in range(most.bit_length() + 1)}):
-        policy = figures.policy.model_copy(update={"k": k, "m": m})
-        votes = [
-            replay_trial(whole._replace(draws=whole.draws[start : start + k]), policy)
-            for whole in (trial.trials[arm] for trial in scored)
-            for start in range(0, most - k + 1, k)
-        ]
-        points.append(
-            _Point(*(fmean(getattr(vote, name) for vote in votes) for name in ("correct", "calls", "tokens")))
-        )
-    return points
-
-
-def _calibration(votes: Sequence[Replayed]) -> Plot:
-    axes = _axes("Mean confidence in the bin", "Accuracy (%)")
-    axes.plot([0, 1], [0, 100], ":", color=_GREY)
-    ordered = sorted(votes, key=lambda vote: vote.confidence)
-    for _, members in groupby(ordered, lambda vote: min(int(vote.confidence * _BINS), _BINS - 1)):
-        binned = list(members)
-        where = fmean(vote.confidence for vote in binned), 100 * fmean(vote.correct for vote in binned)
-        axes.plot(*where, "o", color=_BLUE)
-        axes.annotate(
-            f"n={len(binned)}", where, xytext=(0, 6), textcoords="offset points", fontsize=8, ha="center"
-        )
-    axes.set_ylim(-5, 112)
-    return _plot("Calibration of CLR's confidence", axes)
-
-
-def _coverage(votes: Sequence[Replayed]) -> Plot:
-    """One point for each threshold that `abstain_below` could take."""
-    axes = _axes("Questions answered, most confident first (%)", "Accuracy on those (%)")
-    answered = right = 0
-    points = []
-    for _, equals in groupby(sorted(votes, key=lambda vote: -vote.confidence), lambda vote: vote.confidence):
-        for vote in equals:
-            answered, right = answered + 1, right + vote.correct
-        points.append((100 * answered / len(votes), 100 * right / answered))
-    axes.plot(*zip(*points, strict=True), ".-", color=_BLUE)
-    axes.set(xlim=(0, 103), ylim=(-5, 105))
-    return _plot("Accuracy against coverage", axes)
+    def _coverage(self) -> Plot:
+        """What each threshold for `abstain_below` would give."""
+        axes = _axes("Questions answered, most confident first (%)", "Accuracy on those (%)")
+        sums = list(accumulate(step for step in self._steps[::-1] if step[0]))
+        points = [(100 * trials / sums[-1][0], 100 * score / trials) for trials, _, score in sums]
+        axes.plot(*zip(*points, strict=True), ".-", color=_BLUE)
+        axes.set(xlim=(0, 103), ylim=(-5, 105))
+        said = [f"{right:.0f}% on {answered:.0f}% of the questions" for answered, right in points]
+        return _plot("Accuracy against coverage", axes, said[:: -max(1, len(said) // _BINS)])
 
 
 def _axes(x: str, y: str) -> Axes:
-    axes = Figure(figsize=(5.2, 3.2), layout="constrained").subplots()
+    axes = Figure(figsize=(4.8, 3.1), layout="constrained").subplots()
     axes.set(xlabel=x, ylabel=y)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)
+    axes.grid(alpha=0.2, color=_GREY)
     return axes
 
 
-def _plot(title: str, axes: Axes) -> Plot:
+def _plot(title: str, axes: Axes, said: list[str]) -> Plot:
     svg, figure = io.BytesIO(), axes.get_figure(root=True)
     assert figure is not None
-    figure.savefig(svg, format="svg", metadata={"Date": None})
-    return Plot(title, "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode())
+    figure.savefig(svg, format="svg", metadata={"Date": None}, transparent=True)
+    return Plot(
+        title, "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode(), "; ".join(said)
+    )

@@ -1,0 +1,77 @@
+"""Turns text from a model or a data set into HTML: escaped, cut to length, with its formulas rendered."""
+
+import re
+
+from markupsafe import Markup, escape
+
+from clr_dspy.evals.report.mathml import MAX_FORMULA, mathml
+
+_BODY = f".{{1,{MAX_FORMULA}}}?"
+_SPANS = re.compile(
+    rf"""
+      ```.*?``` | `[^`\n]*` | \\[\\$]                       # Code and escapes are never mathematics.
+    | \$\$(?P<display>{_BODY})\$\$
+    | \\\[(?P<display_2>{_BODY})\\\]
+    | (?P<display_3>\\begin\{{(?P<environment>align\*?)\}}{_BODY}\\end\{{(?P=environment)\}})
+    | \\\((?P<inline>{_BODY})\\\)
+    | \$(?P<dollars>(?:\\.|[^$\\]){{1,{MAX_FORMULA}}})\$(?!\w)   # In "$5 and $6" the second $ closes nothing.
+    | (?P<inline_2>\\boxed\{{(?:[^{{}}]|\{{(?:[^{{}}]|\{{[^{{}}]*\}})*\}})*\}})
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_LATEX = re.compile(r"\\[a-zA-Z]|\^|_\{")
+_COMMANDS = re.compile(r"\\(?:text|math|operator|mbox|begin|end)[a-z]*\{[^}]*\}|\\[a-zA-Z]+")
+_PROSE = re.compile(r"(?:^|\s)(?:[A-Za-z][a-z]{2,}|or|to|is|of|at|in|on|by)[.,;:?!]?(?:\s|$)")
+
+
+def rich(text: str, limit: int, *, say_cut: bool = True) -> Markup:
+    """The first `limit` characters as HTML. A formula that the cut would split is left out."""
+    parts: list[str] = []
+    done = position = 0
+    end = min(limit, len(text))
+    while (span := _SPANS.search(text, position, limit + MAX_FORMULA)) and span.start() < end:
+        position = span.end()
+        kind = span.lastgroup
+        if kind is None:
+            continue
+        if kind == "dollars" and _is_money(span[kind]):
+            position = span.start() + 1
+        elif span.end() > end:
+            end = span.start() or end
+            break
+        elif formula := _formula(span[kind], kind.startswith("display")):
+            parts += [escape(text[done : span.start()]), formula]
+            done = span.end()
+    parts.append(escape(text[done:end]))
+    if end < len(text):
+        note = f' <span class="cut">[cut at {limit:,} of {len(text):,} characters]</span>'
+        parts.append("…" + (note if say_cut else ""))
+    return Markup("".join(parts))
+
+
+def rich_answer(text: str, limit: int) -> Markup:
+    """As `rich`, but an answer is often a formula with no delimiters."""
+    bare = len(text) <= limit and _LATEX.search(text) and not re.search(r"(?<!\\)\$|\\[(\[]|[`\n]", text)
+    formula = _formula(text, False) if bare and not _is_prose(text) else None
+    return Markup(formula) if formula else rich(text, limit)
+
+
+def _is_prose(text: str) -> bool:
+    return " " in text and bool(_PROSE.search(_COMMANDS.sub("#", text)))
+
+
+def _is_money(between: str) -> bool:
+    """Whether the text between two dollar signs is what follows an amount, rather than a formula."""
+    if "\n\n" in between or (_is_prose(between) and not _LATEX.search(between)):
+        return True
+    opens, closes = not between[0].isspace(), not between[-1].isspace()
+    if not opens and not closes:  # Both "$ x + 1 $" and "$ 5 + $ 6".
+        return not re.search(r"[A-Za-z\d)}\]!|']\s+$", between) or _is_prose(between)
+    if between.lstrip()[:1].isdigit() and re.search(r"[-+*/=(,]$", between):  # "$5+$.50"
+        return True
+    return opens != closes and (_is_prose(between) or not _LATEX.search(between))
+
+
+def _formula(latex: str, display: bool) -> str | None:
+    rendered = mathml(latex.strip(), display)
+    return rendered and f'<span class="math{" display" if display else ""}">{rendered}</span>'

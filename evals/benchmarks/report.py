@@ -1,0 +1,106 @@
+"""The time and memory that writing a report takes as a run grows tenfold, and how fast Chromium opens it.
+
+python -m evals.benchmarks.report
+
+The runs are made up, with texts of a real model's length. The peer only reads the same log into a list.
+"""
+
+import argparse
+import random
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+from playwright.sync_api import expect, sync_playwright
+
+from clr_dspy.evals.log_format import CallLine, HeaderLine, PlanLine, ProblemLine
+from clr_dspy.evals.log_writer import open_run
+from clr_dspy.planning import Policy
+from clr_dspy.records import Call, Candidate, Verdict
+from evals.benchmarks.scale import measure
+
+M = 5
+PEER = "import json, sys; lines = [json.loads(line) for line in open(sys.argv[1])]"
+WORDS = (
+    "the number of ordered pairs triangle divisors sum product circle radius integer prime each every so since "
+    "remainder root equal distinct case count area angle side length therefore exactly at most least modulo"
+)
+FORMULAS = (r"$\frac{{{}}}{{{}}} + x^2 = {}$", r"\(a_{{{}}} \le \sqrt{{{}}} \cdot {}\)", "{} + {} = {}")
+
+
+def sentence():
+    """About 130 characters with a formula. No two are alike, so that no cache or compressor is flattered."""
+    words = random.choices(WORDS.split(), k=17)
+    words.insert(9, random.choice(FORMULAS).format(*random.sample(range(1000), 3)))
+    return " ".join(words).capitalize() + "."
+
+
+def paragraph(sentences):
+    return " ".join(sentence() for _ in range(sentences))
+
+
+def calls(arm, index, skill):
+    def call(stage, reply):
+        return Call(stage=stage, index=index, reply=reply, output_tokens=len(reply) // 3, billed=True)
+
+    answer = 1 if random.random() < skill else random.randint(2, 9)
+    claims = [sentence() for _ in range(M if arm == "clr" else 0)]
+    solved = {"index": index, "answer": str(answer), "claims": claims}
+    yield call("solve", paragraph(25)), Candidate(**solved, verdicts=[{"status": "unchecked"}] * len(claims))
+    if claims:
+        refuted = [random.random() < (0.08 if answer == 1 else 0.25) for _ in claims]
+        verdicts = [Verdict(status="refuted" if r else "valid", reason=paragraph(1 + r)) for r in refuted]
+        yield call("falsify", paragraph(8)), Candidate(**solved, verdicts=verdicts)
+
+
+def write_run(folder, problems, k):
+    with open_run(folder) as log:
+        log.append(HeaderLine(identity={"solver": [{"model": "made-up"}]}))
+        log.append(PlanLine(policy=Policy(k=k, m=M), repeats=1, baseline=True))
+        for name in map(str, range(problems)):
+            log.append(ProblemLine(id=name, question=paragraph(3), gold="1"))
+            skill = random.random()
+            for arm, samples in (("clr", k), ("plain", 2 * k)):
+                for index in range(samples):
+                    for call, candidate in calls(arm, index, skill):
+                        log.append(CallLine(problem=name, repeat=0, arm=arm, call=call, candidate=candidate))
+
+
+def browse(report):
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+
+        def opens():
+            page.goto(report.as_uri())
+            page.evaluate("new Promise((drawn) => requestAnimationFrame(() => setTimeout(drawn)))")
+
+        def shows_a_problem():
+            page.locator("#trials > details > summary").last.click()
+            page.locator(".answer").first.wait_for()
+
+        def searches_every_claim():
+            page.fill("input[type=search]", "nowhere to be found")
+            expect(page.locator("#shown")).to_have_text("0 shown", timeout=60_000)
+
+        for step in (opens, shows_a_problem, searches_every_claim):
+            start = time.monotonic()
+            step()
+            print(f"  {step.__name__.replace('_', ' '):21}{time.monotonic() - start:6.2f} s")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--problems", type=int, default=500, help="the larger size; the other is a tenth of it")
+    parser.add_argument("--k", type=int, default=32)
+    args = parser.parse_args()
+    random.seed(0)
+    for size in (args.problems // 10, args.problems):
+        with tempfile.TemporaryDirectory() as scratch:
+            run, report = Path(scratch, "run.jsonl"), Path(scratch, "report.html")
+            write_run(run.parent, size, args.k)
+            print(f"{size} problems at K={args.k}, a log of {run.stat().st_size / 1e6:.0f} MB")
+            print("  clr-dspy report     ", measure("-m", "clr_dspy", "report", scratch))
+            print("  the log as a list   ", measure("-c", PEER, run))
+            print(f"  the page             {report.stat().st_size / 1e6:6.1f} MB")
+            browse(report)

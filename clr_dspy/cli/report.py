@@ -12,10 +12,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from clr_dspy.evals import read_figures, write_report
+    from clr_dspy.evals.report.page import write_page
+    from clr_dspy.evals.view import RunView
 
-    path = write_report(args.run_folder)
+    view = RunView(args.run_folder)
+    path = write_page(view)
     if args.json:
-        show_json({"report": str(path), **read_figures(args.run_folder).model_dump(mode="json")})
+        show_json({"report": str(path), **view.figures.model_dump(mode="json")})
     else:
         show(str(path))

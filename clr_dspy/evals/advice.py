@@ -7,9 +7,7 @@ from clr_dspy.evals.wording import counted, dollars, percent
 
 # Rules of thumb. They choose the advice, never a conclusion.
 _ENOUGH_PROBLEMS = 30  # With fewer, the only advice on an open result is to measure more.
-_ENOUGH_MIXED = (
-    20  # Problems with right and wrong solutions, after which a falsifier should have shown itself.
-)
+_ENOUGH_MIXED = 20  # A falsifier should show its skill on this many problems with right and wrong solutions.
 _NEGLIGIBLE = 0.02  # A difference in accuracy that few would pay for.
 _COMMON = 0.25  # A share of faulty replies that is worth mending before anything else.
 _WORTH_SAVING = 0.1  # The share of the calls that a stopping rule must save to be suggested.
@@ -66,6 +64,8 @@ def _cost(figures: Figures, clr: Method | None, rival: Method | None) -> str:
 
 
 def _spent(method: Method) -> str:
+    if not method.calls:
+        return "no calls"
     calls = f"{round(method.calls, 1):g} {'call' if method.calls == 1 else 'calls'}"
     tokens = f"{method.tokens:,.0f} tokens"
     return f"{calls} and {tokens}" if method.cost is None else f"{calls}, {tokens} and {dollars(method.cost)}"
@@ -74,20 +74,31 @@ def _spent(method: Method) -> str:
 def _next(figures: Figures, rival: Method | None) -> str:
     if figures.pending:
         return f"Run the same eval again, to score {counted(figures.pending, 'unfinished trial')} too."
-    if figures.conclusion != "helps" and (fault := _fault(figures)):
+    helps = figures.conclusion == "helps"
+    if fault := _baseline_fault(figures) if helps else _clr_fault(figures):
         return fault
-    if rival is None or (figures.conclusion == "helps" and figures.against != "cons_2k"):
-        return (
-            "Run the eval again with the baseline, to see whether as many calls on plain solves do as well."
-        )
-    if figures.conclusion == "helps":
+    # A rival that makes no calls votes on given solutions, and then there is no other baseline.
+    if rival is None or (helps and figures.against != "cons_2k" and rival.calls):
+        return "Run the eval again with the baseline, to see whether as many plain solves do as well."
+    if helps:
         return "Use CLR for this task." + _saving(figures)
     if figures.conclusion == "hurts":
-        return "Use a plain majority vote (SelfConsistency) for this task, or try a stronger falsifier."
+        return (
+            "Use a plain majority vote (SelfConsistency) for this task, "
+            "or try a stronger falsifier on the same solves with eval --from."
+        )
     return _when_undecided(figures, rival)
 
 
-def _fault(figures: Figures) -> str | None:
+def _baseline_fault(figures: Figures) -> str | None:
+    """Advice on a set-up that gave the baseline no fair chance."""
+    plain, answered = figures.compliance.plain_answered, figures.compliance.answered
+    if plain is None or answered is None or answered - plain <= _COMMON:
+        return None
+    return f"Mend the baseline before you trust this lead: {percent(1 - plain)} of its solves gave no answer."
+
+
+def _clr_fault(figures: Figures) -> str | None:
     """Advice on a set-up that gave CLR no fair chance."""
     answered, complete = figures.compliance.answered, figures.compliance.all_claims
     if answered is not None and 1 - answered > _COMMON:
@@ -95,8 +106,14 @@ def _fault(figures: Figures) -> str | None:
             f"Mend the solves first: {percent(1 - answered)} gave no answer. "
             "The problems below name the causes; if replies were cut off, raise max_tokens."
         )
+    if (replied := figures.compliance.falsifier_replied) is not None and 1 - replied > _COMMON:
+        return (
+            f"Mend the falsifier first: {percent(1 - replied)} of its calls got no reply, so those claims are "
+            "unchecked. The problems below name the causes."
+        )
     if answered and complete is not None and 1 - complete / answered > _COMMON:
-        return f"Lower M: {percent(1 - complete / answered)} of the solutions stated too few claims."
+        remedy = "Lower M" if figures.policy.m > 1 else "Try another solver"
+        return f"{remedy}: {percent(1 - complete / answered)} of the solutions stated too few claims."
     if figures.health and (figures.health.unreadable or 0) > _COMMON:
         return f"Try another falsifier: {percent(figures.health.unreadable)} of its verdicts were unreadable."
     return None
@@ -111,7 +128,7 @@ def _saving(figures: Figures) -> str:
                 f" Replayed with --stop {stop}, it scores {percent(method.accuracy.value)} "
                 f"with {1 - method.calls / full.calls:.0%} fewer calls."
             )
-    return ""
+    return " clr-dspy fit looks for settings that take fewer calls." if "clr_exact" in figures.methods else ""
 
 
 def _when_undecided(figures: Figures, rival: Method) -> str:

@@ -1,13 +1,15 @@
 """Every figure of a run, computed from its log alone."""
 
 import os
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator
 from itertools import groupby, product
 
-from clr_dspy.evals.health import Health, HealthCheck, Judged
+from clr_dspy.evals.health import Health
 from clr_dspy.evals.log import RunLog
 from clr_dspy.evals.log_format import Arm, PlanLine
+from clr_dspy.evals.rates import Compliance as Compliance
+from clr_dspy.evals.rates import Rates
 from clr_dspy.evals.replay import Replayed, replay_trial
 from clr_dspy.evals.scoring import Scored, finished, is_full, plan_of, policies
 from clr_dspy.evals.totals import Method as Method
@@ -15,14 +17,6 @@ from clr_dspy.evals.totals import Outcome, Totals
 from clr_dspy.planning import Budget, Policy
 from clr_dspy.records import Record, Usage
 from clr_dspy.stats import Conclusion, conclude, share
-
-
-class Compliance(Record):
-    """Shares of the solves with claims that gave a readable answer, and all M claims too; and of plain solves."""
-
-    answered: float | None = None
-    all_claims: float | None = None
-    plain_answered: float | None = None
 
 
 class Figures(Record):
@@ -61,12 +55,12 @@ def figures_of(log: RunLog) -> Figures:
     """Reads the log a problem at a time, and keeps one number for each problem and method."""
     plan = plan_of(log)
     totals: dict[str, Totals] = defaultdict(Totals)
-    votes = _VoteCounts(plan.policy)
+    rates = Rates(plan.policy)
     for trials in _by_problem(log):
         outcomes = [_outcomes(trial, plan) for trial in trials]
         for name in outcomes[0]:
             totals[name].add([outcome[name] for outcome in outcomes])
-        votes.add(trials, outcomes)
+        rates.add(trials, outcomes)
     clr = totals.get("clr", Totals())
     notes = _left_aside(log)
     counts = Figures(
@@ -111,7 +105,7 @@ def figures_of(log: RunLog) -> Figures:
             "conclusion": conclusion,
             "token_change": None if ratio is None else ratio - 1,
             "notes": notes,
-            **votes.fields(),
+            **rates.fields(),
         }
     )
 
@@ -194,54 +188,3 @@ def _one_sample(trial: Scored, arm: Arm, full: bool) -> Outcome:
     draws = trial.trials[arm].draws[: None if full else 1]
     graded = zip(trial.right(arm), draws, strict=False)
     return Outcome.mean([Outcome(right, 1, draw.solve.tokens, draw.solve.cost) for right, draw in graded])
-
-
-class _VoteCounts:
-    """Gathers the figures that need each candidate graded."""
-
-    def __init__(self, policy: Policy) -> None:
-        self._health, self._full = HealthCheck(policy.unreadable), is_full(policy)
-        self._cases: dict[str, Counter[bool]] = defaultdict(Counter)
-
-    def add(self, trials: Sequence[Scored], outcomes: Sequence[dict[str, Outcome]]) -> None:
-        """Takes the repeats of one problem."""
-        cases = self._cases
-        judged: list[Judged] = []
-        for trial, outcome in zip(trials, outcomes, strict=True):
-            vote = trial.votes["clr"]
-            if outcome["cons_k"].score:
-                cases["harmed"][not vote.correct] += 1
-            elif outcome["pass_k"].score:
-                cases["rescued"][vote.correct] += 1
-            cases["covered"][not vote.abstained] += 1
-            if not vote.abstained:
-                cases["covered and right"][vote.correct] += 1
-            for arm, samples in trial.trials.items():
-                cases[f"{arm} answered"].update(not draw.failed for draw in samples.draws)
-            for right, draw in zip(trial.right("clr"), trial.trials["clr"].draws, strict=True):
-                cases["all claims"][not draw.failed and "missing" not in draw.statuses] += 1
-                if not draw.failed:
-                    judged.append((right, draw.statuses))
-        # Where every call was made and answered, a claim stays unchecked only if there is no model falsifier.
-        lost = any(draw.lost for trial in trials for draw in trial.trials["clr"].draws)
-        self._health.add(judged, by_checks=self._full and not lost)
-
-    def fields(self) -> dict[str, object]:
-        """Values for the `Figures` fields of these names."""
-        return {
-            "rescued": self._cases["rescued"][True],
-            "rescue_rate": self._rate("rescued"),
-            "harmed": self._cases["harmed"][True],
-            "harm_rate": self._rate("harmed"),
-            "coverage": self._rate("covered"),
-            "covered_accuracy": self._rate("covered and right"),
-            "compliance": Compliance(
-                answered=self._rate("clr answered"),
-                all_claims=self._rate("all claims"),
-                plain_answered=self._rate("plain answered"),
-            ),
-            "health": self._health.health(),
-        }
-
-    def _rate(self, name: str) -> float | None:
-        return share(self._cases[name][True], self._cases[name].total())

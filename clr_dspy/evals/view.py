@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from clr_dspy.answers import matches_gold
@@ -12,7 +13,7 @@ from clr_dspy.evals.replay import Replayed, Trial, replay_trial
 from clr_dspy.evals.scoring import Scored, is_full, plan_of, score, used_by
 from clr_dspy.evals.totals import Outcome
 from clr_dspy.planning import Policy
-from clr_dspy.records import Candidate, Failure
+from clr_dspy.records import BY_MODEL, Candidate, Failure, Step, Verdict
 from clr_dspy.voting import ballot_of, count
 
 
@@ -45,6 +46,10 @@ class Vote:
     abstained: bool = False
     stopped: str = "complete"
     failures: Sequence[Failure] = ()
+
+    @property
+    def tie(self) -> bool:
+        return len(self.answers) > 1 and self.answers[0].weight == self.answers[1].weight
 
 
 @dataclass(frozen=True)
@@ -89,6 +94,7 @@ class RunView:
         """Whether any call's tokens are an estimate."""
         return self._log.usage.used.estimated
 
+    @cached_property
     def figures(self) -> Figures:
         return figures_of(self._log)
 
@@ -124,9 +130,7 @@ def _prediction(vote: Replayed) -> Prediction:
 
 def _vote(vote: Replayed, samples: Sequence[Sample], policy: Policy, gold: Any) -> Vote:
     cast = [
-        ((check and check.candidate) or solve.candidate, solve.call.reply)
-        for solve, check in samples
-        if solve.candidate
+        (_judged(solve.candidate, check), solve.call.reply) for solve, check in samples if solve.candidate
     ]
     ballots = [ballot_of(candidate, policy.exponent, policy.unreadable) for candidate, _ in cast]
     counted = count(ballots, policy.m, policy.exponent)
@@ -137,6 +141,14 @@ def _vote(vote: Replayed, samples: Sequence[Sample], policy: Policy, gold: Any) 
         answers.append(Answer(str(answer), float(weight), matches_gold(answer, gold), solutions))
     failures = [step.call.failure for sample in samples for step in sample if step and step.call.failure]
     return Vote(answers, vote.confidence, vote.abstained, vote.stopped, failures)
+
+
+def _judged(solved: Candidate, check: Step | None) -> Candidate:
+    if check and check.call.lost:  # Whatever the log holds for such a call, it gave no verdicts.
+        lost = Verdict(status="unchecked", source=BY_MODEL)
+        verdicts = [lost if verdict.status == "unchecked" else verdict for verdict in solved.verdicts]
+        return solved.model_copy(update={"verdicts": verdicts})
+    return (check and check.candidate) or solved
 
 
 def _curve(trial: Trial, policy: Policy, m: int) -> list[Outcome]:

@@ -96,6 +96,7 @@ def vote_facts(figures: Figures) -> dict[str, str]:
         "Solves with an answer": figures.compliance.answered,
         "Solves with all claims": figures.compliance.all_claims,
         "Plain solves with an answer": figures.compliance.plain_answered,
+        "Falsifier calls with a reply": figures.compliance.falsifier_replied,
     }
     facts |= {name: percent(value) for name, value in shares.items() if value is not None}
     if figures.policy.abstain_below is not None:

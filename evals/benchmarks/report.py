@@ -91,7 +91,9 @@ def browse(report):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--problems", type=int, default=500, help="the larger size; the other is a tenth of it")
+    parser.add_argument(
+        "--problems", type=int, default=500, help="the larger size; the other is a tenth of it"
+    )
     parser.add_argument("--k", type=int, default=32)
     args = parser.parse_args()
     random.seed(0)

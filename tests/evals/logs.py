@@ -5,7 +5,7 @@ from clr_dspy.evals.log_writer import open_run
 from clr_dspy.planning import Policy
 from clr_dspy.records import Call, Candidate, Failure
 
-STATUSES = {"v": "valid", "r": "refuted", "u": "unreadable", "m": "missing"}
+STATUSES = {"v": "valid", "r": "refuted", "u": "unreadable", "m": "missing", "l": "unreadable"}
 # Tokens of a solve with claims, a check and a plain solve. A token costs a cent.
 TOKENS = {("clr", "solve"): 120, ("clr", "falsify"): 30, ("plain", "solve"): 100}
 
@@ -13,7 +13,7 @@ TOKENS = {("clr", "solve"): 120, ("clr", "falsify"): 30, ("plain", "solve"): 100
 def write_run(folder, problems, k, m, text="step"):
     """`problems` maps an id to its repeats; a repeat is (["answer:verdict letters", ...], [plain answer, ...]).
 
-    The gold answer is 1, and None is a solve that was cut off.
+    The gold answer is 1, and None is a solve that was cut off. The letter "l" marks a check that got no reply.
     """
     first = next(iter(problems.values()))
     with open_run(folder) as log:
@@ -45,10 +45,11 @@ def _calls(arm, index, sample, text):
     answer, _, letters = sample.rpartition(":") if arm == "clr" else (sample, "", "")
     solved = {"index": index, "answer": answer, "claims": [text for letter in letters if letter != "m"]}
     waiting = [{"status": "missing" if letter == "m" else "unchecked"} for letter in letters]
-    yield call("solve"), Candidate(**solved, verdicts=waiting)
+    yield call("solve", reply=f"{text} gives {answer}"), Candidate(**solved, verdicts=waiting)
     if solved["claims"]:
+        lost = Failure(stage="falsify", index=index, cause="rejected", message="refused")
         yield (
-            call("falsify"),
+            call("falsify", failure=lost if "l" in letters else None),
             Candidate(**solved, verdicts=[{"status": STATUSES[c], "reason": text} for c in letters]),
         )
 

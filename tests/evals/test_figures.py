@@ -51,7 +51,7 @@ def test_rates(figures):
     assert (figures.harmed, figures.harm_rate) == (1, 1 / 2)  # of harmed and easy
     assert figures.token_change == approx(444 / 600 - 1)
     assert figures.compliance.model_dump() == approx(
-        {"answered": 14 / 15, "all_claims": 13 / 15, "plain_answered": 29 / 30}
+        {"answered": 14 / 15, "all_claims": 13 / 15, "plain_answered": 29 / 30, "falsifier_replied": 1}
     )
     assert (figures.usage.billed.calls, figures.usage.billed.tokens) == (59, 5 * (444 + 600))
     assert (figures.problems, figures.conclusion) == (5, "no evidence")
@@ -78,6 +78,12 @@ def test_health(figures):
 )
 def test_health_conclusions(on_right, on_wrong, problems, conclusion):
     assert health_of([[(True, [on_right]), (False, [on_wrong])]] * problems).conclusion == conclusion
+
+
+def test_valid_unreadable_and_unchecked_claims_are_counted_apart(tmp_path):
+    figures = read_figures(write_run(tmp_path, {"a": [(["1:vu", "1:ll", "2:rm", "2:vv"], [])]}, k=4, m=2))
+    assert figures.health.claims == {"valid": 3, "refuted": 1, "unreadable": 1, "unchecked": 2, "missing": 1}
+    assert (figures.health.right_candidates, figures.compliance.falsifier_replied) == (1, 3 / 4)
 
 
 def test_intervals_resample_problems_not_repeats(tmp_path):

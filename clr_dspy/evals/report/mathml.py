@@ -43,8 +43,9 @@ def mathml(latex: str, display: bool = False) -> str | None:
     try:
         pieces = [""]
         for child in convert_to_element(latex, display="block" if display else "inline")[0]:
+            is_sign = not pieces[-1] or pieces[-1].endswith("(</mo>")  # The minus of "= -1" or "(-1)".
             pieces[-1] += _written(child)
-            if len(latex) > _SHORT and child.tag == "mo" and html.unescape(child.text or "") in _BREAKS:
+            if len(latex) > _SHORT and not is_sign and html.unescape(child.text or "") in _BREAKS:
                 pieces.append("")
     except Exception:  # The converter's errors share no base class, and bad input also trips built-in ones.
         return None

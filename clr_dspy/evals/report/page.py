@@ -36,7 +36,7 @@ def write_page(run: RunView) -> Path:
     environment.globals.update(
         trials=trials, limits=trials.LIMITS, wording=wording, rich=rich, rich_answer=rich_answer
     )
-    figures, plots, tags = run.figures(), Plots(), Counter[str]()
+    figures, plots, tags = run.figures, Plots(), Counter[str]()
     path = run.path.with_name("report.html")
     partial = path.with_suffix(f".{os.getpid()}.part")
     row = environment.get_template("trial.html")

@@ -17,9 +17,6 @@ from clr_dspy.evals.view import TrialView
 
 # Every colour reads on a light page and on a dark one.
 _BLUE, _ORANGE, _GREY, _INK = "#3584d6", "#d9730d", "#8a8f98", "#737d88"
-_STYLE = dict.fromkeys(
-    ["text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"], _INK
-)
 _CURVES = {
     "clr": ("CLR", _BLUE),
     "cons_k": ("Majority, same candidates", _GREY),
@@ -61,7 +58,8 @@ class Plots:
         if not self._trials:
             return []
         with matplotlib.rc_context():
-            matplotlib.rcParams.update(_STYLE)
+            matplotlib.rc(("text", "xtick", "ytick"), color=_INK)
+            matplotlib.rc("axes", labelcolor=_INK, edgecolor=_INK)
             plots = [self._against(figures, "calls", 1), self._against(figures, "tokens", 2)]
             return [*plots, self._calibration(), self._coverage()] if self._steps.any() else plots
 

@@ -3,11 +3,13 @@
 import base64
 import gzip
 import json
+from collections import Counter
 from collections.abc import Iterator
+from typing import get_args
 from urllib.parse import quote
 
-from clr_dspy.evals.view import TrialView
-from clr_dspy.records import BY_BUDGET, BY_CHECKS, BY_MODEL, Candidate, Verdict
+from clr_dspy.evals.view import Answer, TrialView
+from clr_dspy.records import BY_BUDGET, BY_CHECKS, BY_MODEL, Candidate, Status, Verdict
 
 # In characters. The log has every text in full.
 LIMITS = {"preview": 150, "problem": 10_000, "solution": 3_000, "claim": 1_000, "answer": 500}
@@ -34,6 +36,13 @@ def tags(trial: TrialView) -> list[str]:
 def anchor(trial: TrialView) -> str:
     """The part of the trial's link after the #. It stays the same as the run grows."""
     return f"problem={quote(trial.id, safe='')}" + (f"&repeat={trial.repeat + 1}" if trial.repeat else "")
+
+
+def doubts(answer: Answer) -> str:
+    """The claims behind an answer that are not valid, such as "2 refuted, 5 unchecked"."""
+    found = Counter(verdict.status for each in answer.solutions for verdict in each.candidate.verdicts)
+    said = [f"{found[status]} {status}" for status in get_args(Status) if status != "valid" and found[status]]
+    return ", ".join(said) or ("all valid" if found else "")
 
 
 def claims(candidate: Candidate) -> list[tuple[str, str, str]]:

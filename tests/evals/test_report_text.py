@@ -12,6 +12,9 @@ from clr_dspy.evals.report.text import rich, rich_answer
     [
         "So $x^2$ is even",
         "So $ x + 1 $ is odd",
+        "With radius $200,$ find it",
+        "The $n$th term",
+        "Given $xyz = 2.$",
         r"\(a \le b\)",
         "$$\n\\sum_i i\n$$",
         r"\[\begin{pmatrix} 1 & 2 \\ 3 & 4 \end{pmatrix}\]",
@@ -30,6 +33,8 @@ def test_a_formula_is_rendered(text):
         "He has $5 and she has $6.",
         "$3 + $4 = $7",
         "From $10-$20",
+        "Either $5,$6 or 7$, and 8$",
+        "In $HOME/$USER",
         "Run `echo $a$`",
         r"$\nosuchcommand{x}$",
         r"$\frac{1}{$",

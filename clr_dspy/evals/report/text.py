@@ -14,7 +14,8 @@ _SPANS = re.compile(
     | \\\[(?P<display_2>{_BODY})\\\]
     | (?P<display_3>\\begin\{{(?P<environment>align\*?)\}}{_BODY}\\end\{{(?P=environment)\}})
     | \\\((?P<inline>{_BODY})\\\)
-    | \$(?P<dollars>(?:\\.|[^$\\]){{1,{MAX_FORMULA}}})\$(?!\w)   # In "$5 and $6" the second $ closes nothing.
+    | \$(?P<dollars>(?:\\.|[^$\\]){{1,{MAX_FORMULA}}})\$
+      (?=\W|$|(?:st|nd|rd|th|s)\b)                          # "$n$th" is a formula, "$5 and $6" is none.
     | (?P<inline_2>\\boxed\{{(?:[^{{}}]|\{{(?:[^{{}}]|\{{[^{{}}]*\}})*\}})*\}})
     """,
     re.VERBOSE | re.DOTALL,
@@ -62,12 +63,16 @@ def _is_prose(text: str) -> bool:
 
 def _is_money(between: str) -> bool:
     """Whether the text between two dollar signs is what follows an amount, rather than a formula."""
-    if "\n\n" in between or (_is_prose(between) and not _LATEX.search(between)):
-        return True
     opens, closes = not between[0].isspace(), not between[-1].isspace()
+    if "\n\n" in between:
+        return True
+    if between[0].isalpha() and closes:  # No amount starts with a letter.
+        return False
+    if _is_prose(between) and not _LATEX.search(between):
+        return True
     if not opens and not closes:  # Both "$ x + 1 $" and "$ 5 + $ 6".
         return not re.search(r"[A-Za-z\d)}\]!|']\s+$", between) or _is_prose(between)
-    if between.lstrip()[:1].isdigit() and re.search(r"[-+*/=(,]$", between):  # "$5+$.50"
+    if between.lstrip()[:1].isdigit() and re.search(r"[-+*/=(]$", between):  # "$5+$.50"
         return True
     return opens != closes and (_is_prose(between) or not _LATEX.search(between))
 

@@ -1,25 +1,19 @@
 """Group ballots by key, settling labels and units over the whole ballot set."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from functools import lru_cache
 from itertools import combinations, starmap
 from typing import Any, TypeVar
 
-from clr_dspy.answers.keys import Key
-from clr_dspy.answers.reading import MAX_CHARS, read
+from clr_dspy.answers.keys import NUMBER, Meaning
+from clr_dspy.answers.reading import MAX_CHARS, read_cached
 from clr_dspy.answers.typed import typed_key
 from clr_dspy.answers.units import may_be_one
 
 _H = TypeVar("_H", bound=Hashable)
 
-_read_cached = lru_cache(maxsize=16384)(read)
-
-
-def _key(answer: object) -> Key:
-    if type(answer) is str and len(answer) <= MAX_CHARS:
-        return _read_cached(answer)
-    return typed_key(answer)
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,59}")
 
 
 def answer_key(answer: object) -> Hashable:
@@ -28,7 +22,9 @@ def answer_key(answer: object) -> Hashable:
     Answers with equal keys are in one group whatever the other ballots are. Keys are for
     comparing within one process; do not store them.
     """
-    return _key(answer)
+    if (type(answer) is str and _INTEGER.fullmatch(answer)) or (type(answer) is int and abs(answer) < 10**60):
+        return Meaning(f"{NUMBER}{answer}")
+    return _meaning(answer)
 
 
 def group_answers(answers: Sequence[object], key: Callable[[Any], Hashable] | None = None) -> list[list[int]]:
@@ -42,7 +38,9 @@ def group_answers(answers: Sequence[object], key: Callable[[Any], Hashable] | No
     """
     if key is not None:
         return list(_indexes(map(key, answers)).values())
-    keys = list(map(_key, answers))
+    if _need_no_reading(answers):
+        return list(_indexes(answers).values())
+    keys = list(map(_meaning, answers))
     groups = _indexes(keys)
     if any(label or unit or alias for _, label, unit, alias in groups):
         return list(_indexes(map(_settle(groups).__getitem__, keys)).values())
@@ -54,6 +52,21 @@ def matches_gold(answer: object, gold: object) -> bool:
     return len(group_answers([answer, gold])) == 1
 
 
+def _meaning(answer: object) -> Meaning:
+    if type(answer) is str and len(answer) <= MAX_CHARS:
+        return read_cached(answer)
+    return typed_key(answer)
+
+
+def _need_no_reading(answers: Sequence[Any]) -> bool:
+    """Whether `==` already groups these: they are all one text, or all plain integers."""
+    types = set(map(type, answers))
+    if types != {str}:
+        return types == {int}
+    texts = set(answers)
+    return len(texts) == 1 or all(map(_INTEGER.fullmatch, texts))
+
+
 def _indexes(keys: Iterable[_H]) -> dict[_H, list[int]]:
     groups: dict[_H, list[int]] = defaultdict(list)
     for index, key in enumerate(keys):
@@ -61,13 +74,13 @@ def _indexes(keys: Iterable[_H]) -> dict[_H, list[int]]:
     return groups
 
 
-def _settle(keys: Collection[Key]) -> dict[Key, tuple[str, str, str]]:
+def _settle(keys: Collection[Meaning]) -> dict[Meaning, tuple[str, str, str]]:
     """Name the group of each key.
 
     Every reason to pool is the absence of a rival, and more ballots cannot remove a rival.
     That is why they never merge groups.
     """
-    by_value: dict[str, list[Key]] = defaultdict(list)
+    by_value: dict[str, list[Meaning]] = defaultdict(list)
     claimants: dict[str, set[str]] = defaultdict(set)
     for key in keys:
         by_value[key.value].append(key)
@@ -88,11 +101,11 @@ def _settle(keys: Collection[Key]) -> dict[Key, tuple[str, str, str]]:
     return names
 
 
-def _rival_labels(keys: list[Key]) -> bool:
+def _rival_labels(keys: list[Meaning]) -> bool:
     return len({key.label for key in keys} - {""}) > 1
 
 
-def _may_join(sources: list[Key], targets: list[Key]) -> bool:
+def _may_join(sources: list[Meaning], targets: list[Meaning]) -> bool:
     """Whether "10%" may join "0.1": only when no ballot, such as "10" or "0.1%", suggests otherwise."""
     return (
         len({(key.unit, key.alias) for key in sources}) == 1

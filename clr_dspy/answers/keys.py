@@ -3,6 +3,7 @@
 Values are short strings, since Python caches their hashes and replay hashes each key many times.
 """
 
+import re
 from collections.abc import Iterable
 from fractions import Fraction
 from hashlib import blake2b
@@ -12,8 +13,8 @@ NUMBER = "#"  # starts the value of a scalar without variables
 FORMULA = "="  # starts the value of a scalar with variables
 
 
-class Key(NamedTuple):
-    """What one answer says. Every field but `value` may be empty."""
+class Meaning(NamedTuple):
+    """What one answer says, which is its key in grouping. Every field but `value` may be empty."""
 
     value: str
     label: str = ""  # what the value is said to be: the x of "x = 5"
@@ -36,6 +37,11 @@ def rational_value(number: Fraction | int) -> str:
     if top.bit_length() + bottom.bit_length() < 256:
         return f"{NUMBER}{number}"
     return compose(NUMBER, [hex(top), hex(bottom)])
+
+
+def rational_in(value: str) -> Fraction | None:
+    """The number that `rational_value` wrote, unless it was too long to write out."""
+    return Fraction(value[1:]) if re.fullmatch(rf"{NUMBER}-?\d+(?:/\d+)?", value) else None
 
 
 def sequence_value(brackets: str, items: Iterable[str]) -> str:

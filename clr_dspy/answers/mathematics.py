@@ -6,18 +6,18 @@ import threading
 
 from clr_dspy.answers.arithmetic import combine, number_value
 from clr_dspy.answers.evaluation import POINTS, Evaluator
-from clr_dspy.answers.keys import FORMULA, NUMBER, Key, compose, sequence_value, set_value
+from clr_dspy.answers.inequalities import MIRROR, isolate
+from clr_dspy.answers.keys import FORMULA, NUMBER, Meaning, compose, sequence_value, set_value
 from clr_dspy.answers.plain_math import prepare
 from clr_dspy.answers.tree import Node, make
 
 _LOCK = threading.Lock()  # mpmath's precision and caches are shared state
-_MIRROR = str.maketrans("<≤>≥", ">≥<≤")
 _INFINITY = Node("infinity")
 _MINUS_INFINITY = Node("sign", "-", (_INFINITY,))
 _STRUCTURES = {"list", "set", "sequence", "union", "relation", "infinity"}
 
 
-def math_key(text: str) -> Key | None:
+def math_key(text: str) -> Meaning | None:
     """Return the key of normalised text, or None if it is not mathematics from end to end."""
     prepared = prepare(text)
     if prepared is None:
@@ -33,9 +33,12 @@ class _Keyer:
     def __init__(self) -> None:
         self._evaluator = Evaluator()
 
-    def key(self, node: Node) -> Key:
+    def key(self, node: Node) -> Meaning:
         """The key of a whole answer, where the name of the unknown is only a label."""
-        items = node.args if node.kind == "list" else (node,)
+        node = isolate(node, self._evaluator)
+        items = (
+            tuple(isolate(item, self._evaluator) for item in node.args) if node.kind == "list" else (node,)
+        )
         join = node.text if node.kind == "list" else ""
         if node.kind == "relation" and node.text == "=":
             items = _unpack(node)
@@ -45,19 +48,19 @@ class _Keyer:
             parts = [part for _, part in solved]
             assigned = all(item.text == "=" for item in items)
             if len(items) == 1:
-                return Key(self.value(parts[0]), names[0])
+                return Meaning(self.value(parts[0]), names[0])
             if len(set(names)) == 1 and assigned:
-                return Key(self.value(make("set", *parts)), names[0], join)
+                return Meaning(self.value(make("set", *parts)), names[0], join)
             if len(set(names)) == 1 and join == "or" and not any(item.text == "=" for item in items):
-                return Key(self.value(make("union", *parts)), names[0])
+                return Meaning(self.value(make("union", *parts)), names[0])
             if len(set(names)) == 1 and join == "and" and (overlap := _overlap(parts)):
-                return Key(self.value(overlap), names[0])
+                return Meaning(self.value(overlap), names[0])
             if assigned and join != "or" and _are_coordinates(sorted(names)):
                 point = Node("sequence", "()", tuple(part for _, part in sorted(solved)))
-                return Key(self.value(point), ",".join(sorted(names)))
+                return Meaning(self.value(point), ",".join(sorted(names)))
         if node.kind == "list" and not any(item.kind == "relation" for item in items):
-            return Key(self.value(make("set", *items)), unit=join)
-        return Key(self.value(node))
+            return Meaning(self.value(make("set", *items)), unit=join)
+        return Meaning(self.value(node))
 
     def value(self, node: Node) -> str:
         if node.kind == "set":
@@ -87,7 +90,7 @@ class _Keyer:
     def _relation(self, node: Node) -> str:
         signs, sides = node.text, node.args
         if set(signs) <= set(">≥"):
-            signs, sides = signs.translate(_MIRROR)[::-1], sides[::-1]
+            signs, sides = signs.translate(MIRROR)[::-1], sides[::-1]
         if len(signs) == 1 and signs != "∈" and (shape := self._shape(signs, *sides)):
             return compose(f"relation{signs}", shape)
         values = [self.value(side) for side in sides]
@@ -125,7 +128,7 @@ def _solved(node: Node) -> tuple[str, Node] | None:
     if len(unknowns) != 1 or unknowns[0].kind != "variable":
         return None
     if set(signs) <= set(">≥"):
-        signs, sides = signs.translate(_MIRROR)[::-1], sides[::-1]
+        signs, sides = signs.translate(MIRROR)[::-1], sides[::-1]
     name, place = unknowns[0].text, sides.index(unknowns[0])
     if signs == "=" or (signs == "∈" and place == 0):
         return name, sides[1 - place]

@@ -123,6 +123,7 @@ _LEAD = re.compile(
 )
 _QUOTED = re.compile(r"""(["'`*]|__(?=\d))((?:(?!\1).)+)\1""")
 _TAGGED = re.compile(r"<(answer)>([^<]+)</\1>")
+_NUMBER_AND_COLON = re.compile(r"-?[\d.,]+:")
 _SIGN_OFF = ". I hope it is correct"  # taught to many models by a common few-shot prompt
 
 
@@ -144,7 +145,7 @@ def unwrap(text: str) -> str:
             inner = text[lead.end() :]
         elif quoted := _QUOTED.fullmatch(text) or _TAGGED.fullmatch(text):
             inner = quoted[2]
-        elif text.endswith(".") and not text.endswith(".."):
+        elif (text.endswith(".") and not text.endswith("..")) or _NUMBER_AND_COLON.fullmatch(text):
             inner = text[:-1]
         inner = inner.strip()
         if inner in ("", text):

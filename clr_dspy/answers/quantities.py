@@ -3,7 +3,7 @@
 import re
 from string import ascii_letters
 
-from clr_dspy.answers.keys import FORMULA, NUMBER, Key
+from clr_dspy.answers.keys import FORMULA, NUMBER, Meaning
 from clr_dspy.answers.mathematics import math_key
 from clr_dspy.answers.plain_math import is_range
 from clr_dspy.answers.units import read_unit, symbol
@@ -13,6 +13,7 @@ _MAX_UNIT_CHARS = 60
 _MAX_STEPS = 12
 
 _ROUGHLY = re.compile(r"(?:≈|~|approximately |approx\.? |about |exactly ) ?", re.IGNORECASE)
+_EXACTLY = re.compile(r"([^=]*[^=,]),? (?:exactly|precisely|\(exact(?:ly)?\))", re.IGNORECASE)
 _CURRENCY = re.compile(r"(US\$|[$€£¥₹]|\b(?:USD|EUR|GBP|INR|Rs))(?:(?<=s)\.)? ?(?=-?\.?\d|\\)")
 _SHORT_SCALES = {"k": "thousand", "K": "thousand", "M": "million", "B": "billion", "bn": "billion"}
 _ANGLE_FUNCTION = re.compile(r"(?<![a-z])(?:sin|cos|tan|cot|sec|csc|cis)")
@@ -21,6 +22,7 @@ _UNIT_START = re.compile(
 )
 _DECIMAL = re.compile(r"[-+]?[\d.,]*\d(?: \d{3})*")
 _MULTIPLIED = re.compile(rf"({_DECIMAL.pattern}) ?({'|'.join(MULTIPLIERS)})")
+_BRACKETED_UNIT = re.compile(r"([^()]*[\d}])( ?)\( ?([^()]+?) ?\)")
 _ORDINAL = re.compile(r"(\d+) ?(?:\^ ?\{? ?)?(?:st|nd|rd|th) ?\}?")
 
 _NAME = r"[A-Za-zα-ωΑ-Ω](?:_(?:\{[^{}]+\}|\w+))?'*"
@@ -29,21 +31,26 @@ _NUMBER_LABEL = re.compile(rf"{_NAME}(?:\+{_NAME})+|m?∠[A-Z]{{1,3}}|[A-Z]{{2,3
 _WORD_LABEL = re.compile(r"[A-Za-z][a-z]{3,}(?: [A-Za-z][a-z]+){0,3}")
 
 
-def is_number(key: Key | None) -> bool:
+def is_number(key: Meaning | None) -> bool:
     return key is not None and key.value.startswith(NUMBER)
 
 
-def statement_key(text: str) -> Key | None:
+def statement_key(text: str) -> Meaning | None:
     """Read "5 cm", "x = 5", "2 + 3 = 5" or any other mathematics; None for words."""
     if roughly := _ROUGHLY.match(text):
         key = _quantity(text[roughly.end() :])
+        return key if is_number(key) else None
+    if exact := _EXACTLY.fullmatch(text):
+        key = _quantity(exact[1])
         return key if is_number(key) else None
     if "=" in text or "≈" in text:
         return _equation(text) or math_key(text)
     return _quantity(text)
 
 
-def _quantity(text: str, *, subtraction: bool = False) -> Key | None:
+def _quantity(text: str, *, subtraction: bool = False) -> Meaning | None:
+    if (bracketed := _BRACKETED_UNIT.fullmatch(text)) and (key := _with_bracketed_unit(*bracketed.groups())):
+        return key
     currency, text = _take_currency(text)
     if ordinal := _ORDINAL.fullmatch(text):
         return _with_unit(ordinal[1], "th")
@@ -69,6 +76,15 @@ def _quantity(text: str, *, subtraction: bool = False) -> Key | None:
     return None if is_range(text) else math_key(_in_digits(text))
 
 
+def _with_bracketed_unit(amount: str, space: str, name: str) -> Meaning | None:
+    """Read "9 (apples)" as "9 apples", but neither "9 (million)" nor the product "2(m)"."""
+    if (not space and len(name) < 3) or len(name) > _MAX_UNIT_CHARS:
+        return None
+    name = " ".join(word if symbol(word) or len(word) < 3 else word.lower() for word in name.split())
+    key, bare = _quantity(f"{amount} {name}"), _quantity(amount)
+    return key if key and bare and key.unit and key.value == bare.value else None
+
+
 def _take_currency(text: str) -> tuple[str, str]:
     """Split "$5k" or "$5 + $6" into its one currency and the rest."""
     currencies = {symbol(name) or name for name in _CURRENCY.findall(text)}
@@ -87,7 +103,7 @@ def _in_digits(amount: str) -> str:
     return spelled_number(amount) or re.sub(r"^(?:[Nn]egative|[Mm]inus) (?=[\d.]+$)", "-", amount)
 
 
-def _with_unit(amount: str, unit: str) -> Key | None:
+def _with_unit(amount: str, unit: str) -> Meaning | None:
     key = None if is_range(amount) else math_key(amount := _in_digits(amount))
     if key is None or not is_number(key) or key.label:
         return None
@@ -96,10 +112,10 @@ def _with_unit(amount: str, unit: str) -> Key | None:
         second = math_key(rf"\frac{{{amount}}}{{100}}")
     elif len(unit) == 1 and unit in ascii_letters:  # "5m" is read as a product, but may be 5 metres
         second = math_key(f"{{{amount}}}{unit}")
-    return Key(key.value, unit=unit, alias=second.value if second else "")
+    return Meaning(key.value, unit=unit, alias=second.value if second else "")
 
 
-def _equation(text: str) -> Key | None:
+def _equation(text: str) -> Meaning | None:
     """Read a label, then steps that all have one value, then perhaps that value rounded."""
     stated, _, rounded = (part.strip() for part in text.partition("≈"))
     steps = [step.strip() for step in stated.split("=")]
@@ -128,7 +144,7 @@ def _equation(text: str) -> Key | None:
     return last._replace(label=label or "")
 
 
-def _steps_agree(keys: list[Key | None], *, labelled: bool) -> bool:
+def _steps_agree(keys: list[Meaning | None], *, labelled: bool) -> bool:
     """Whether the numbers among the steps are equal. After a label, early steps may hold variables."""
     numbers = [key for key in keys if key and is_number(key)]
     formulas = [key for key in keys if key and labelled and key.value.startswith(FORMULA)]
@@ -140,7 +156,7 @@ def _steps_agree(keys: list[Key | None], *, labelled: bool) -> bool:
     )
 
 
-def _definition(label: str, right: str, key: Key) -> Key | None:
+def _definition(label: str, right: str, key: Meaning) -> Meaning | None:
     """Read y = 2x + 3 as its right side, or else as an equation like any other."""
     if not _SINGLE_LABEL.fullmatch(label):
         return None
@@ -150,7 +166,7 @@ def _definition(label: str, right: str, key: Key) -> Key | None:
     if re.fullmatch(_NAME, right) or label.rstrip("'") in letters:
         return None
     equation = math_key(f"{label}={right}")
-    return Key(key.value, label, alias=equation.value if equation else "")
+    return Meaning(key.value, label, alias=equation.value if equation else "")
 
 
 def _label(text: str) -> str | None:

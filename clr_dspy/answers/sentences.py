@@ -2,7 +2,7 @@
 
 import re
 
-from clr_dspy.answers.keys import Key
+from clr_dspy.answers.keys import Meaning
 from clr_dspy.answers.quantities import is_number, statement_key
 from clr_dspy.answers.vocabulary import qualifies, words
 
@@ -53,7 +53,7 @@ _NOT_NAMES = words(
 )
 
 
-def sentence_key(text: str) -> Key | None:
+def sentence_key(text: str) -> Meaning | None:
     """Read "Ali has $71" as $71. None unless one number is stated, without denial, doubt or bound."""
     text = _CONTRACTION.sub(r"\1 is ", text)
     found = _SENTENCE.fullmatch(text) or _HEADING.fullmatch(text)

@@ -2,7 +2,7 @@
 
 import re
 
-from clr_dspy.answers.keys import Key, compose, set_value
+from clr_dspy.answers.keys import Meaning, compose, set_value
 
 # A lone i is the imaginary unit, and later letters are variables, whose case matters.
 _LETTER = "[A-Ja-hj]"
@@ -42,23 +42,23 @@ _AS_MATH = {
 }
 
 
-def choice_key(text: str) -> Key | None:
+def choice_key(text: str) -> Meaning | None:
     """Read one choice letter, or several that are all chosen."""
     if found := _CHOICE.fullmatch(text):
-        return Key(_choice(found[1].strip("()[] ")))
+        return Meaning(_choice(found[1].strip("()[] ")))
     if found := _CHOICES.fullmatch(text):
         letters = [letter.upper() for letter in re.findall(rf"\b{_LETTER}\b", found[1])]
         ranking = len(letters) > 2 and " and " not in text and letters != sorted(letters)
-        return Key(compose("ranking", letters) if ranking else set_value(map(_choice, letters)))
+        return Meaning(compose("ranking", letters) if ranking else set_value(map(_choice, letters)))
     return None
 
 
-def split_choice(text: str) -> tuple[Key, str] | None:
+def split_choice(text: str) -> tuple[Meaning, str] | None:
     """Split "(B) 42" into the choice and the text of that option."""
     found = _EXPLAINED.fullmatch(text)
     if not found or _NOT_AN_OPTION.search(found[5]):
         return None
-    return Key(_choice(found[1] or found[2] or found[3] or found[4])), found[5]
+    return Meaning(_choice(found[1] or found[2] or found[3] or found[4])), found[5]
 
 
 def _choice(letter: str) -> str:
@@ -70,14 +70,14 @@ def named_math(text: str) -> str:
     return _AS_MATH.get(text.lower().removeprefix("the "), text)
 
 
-def text_key(text: str) -> Key:
+def text_key(text: str) -> Meaning:
     """Key text by its characters, ignoring spacing around punctuation and, in words, letter case."""
     if clock := _CLOCK.fullmatch(text):
         hour = int(clock[1]) % 12 + (12 if clock[3] in "pP" else 0)
         # The 24-hour form, except where it could be read as the other half of the day.
         text = f"{hour:02}:{clock[2] or '00'}" + (" pm" if hour == 12 else "")
     if members := re.fullmatch(r"\\?\{([\w ]+(?:,[\w ]+)+)\\?\}", text):
-        return Key(set_value(text_key(member.strip()).value for member in members[1].split(",")))
+        return Meaning(set_value(text_key(member.strip()).value for member in members[1].split(",")))
     text = re.sub(r"(?<=[^\W\d_]{2})!$", "", text)
     text = re.sub(
         r"^(?:[Tt]he|[Aa]n|a) (?=[^\W\d_]{3})(?!(?:and|plus|minus|times|over|mod|squared)\b)", "", text
@@ -87,14 +87,14 @@ def text_key(text: str) -> Key:
     if re.fullmatch(r"[A-Z](?:\.[A-Z])+", text):  # U.S.A
         text = text.replace(".", "")
     if _CHEMICAL.fullmatch(text) and not text.isupper() and not _case_matters(text):
-        return Key(compose("text", [text]), alias=compose("text", [text.casefold()]))
+        return Meaning(compose("text", [text]), alias=compose("text", [text.casefold()]))
     if not _case_matters(text):
         text = text.casefold()
     if agreement := _AGREEMENT.fullmatch(text):
         text = agreement[1] or agreement[2]
     text = re.sub(r"(?<=[a-z]{3} \d), (?=\d{4}$)|(?<=[a-z]{3} \d\d), (?=\d{4}$)", " ", text)  # May 5, 2024
     text = re.sub(r" (?=[^\w.])|(?<=[^\w ]) | (?=\.\D)", "", text)
-    return Key(compose("text", [_SAME.get(text, text)]))
+    return Meaning(compose("text", [_SAME.get(text, text)]))
 
 
 def _case_matters(text: str) -> bool:

@@ -10,26 +10,28 @@ from fractions import Fraction
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from clr_dspy.answers.keys import Key, compose, rational_value, sequence_value
-from clr_dspy.answers.reading import read
+from clr_dspy.answers.keys import Meaning, compose, rational_value, sequence_value
+from clr_dspy.answers.reading import read, read_code
 
 MAX_DEPTH = 60
 
 
-def typed_key(answer: object) -> Key:
+def typed_key(answer: object) -> Meaning:
     if type(answer) is int:
-        return Key(rational_value(answer))
+        return Meaning(rational_value(answer))
     try:
         value = _plain(answer)
+        if isinstance(value, str) and isinstance(answer, BaseModel) and hasattr(answer, "code"):
+            return read_code(value)  # dspy.Code, whose JSON form is its text
         if isinstance(value, str | bool):
             return read(str(value))
         if isinstance(value, list):
             # JSON has no tuple, so a list may be the gold "[1, 2]" or the gold "(1, 2)".
             items = [_value(item, 1) for item in value]
-            return Key(sequence_value("[]", items), alias=sequence_value("()", items))
-        return Key(_value(value, 0))
+            return Meaning(sequence_value("[]", items), alias=sequence_value("()", items))
+        return Meaning(_value(value, 0))
     except RecursionError:
-        return Key(f"object {id(answer)}")  # too deep or cyclic: equal to itself alone
+        return Meaning(f"object {id(answer)}")  # too deep or cyclic: equal to itself alone
 
 
 @dataclasses.dataclass

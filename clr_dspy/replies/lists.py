@@ -22,7 +22,10 @@ _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*+)"')
 _ARRAY = re.compile(rf"\[(?:[\s,]|{_QUOTED.pattern})*+\]\s*")
 _NEXT_SENTENCE = re.compile(r"(?<=[.;])[ \t]+(\d{1,2})[.)] ")
 _NEXT_ON_LINE = re.compile(r"(?<=\S)[ \t](\d{1,3})[.):] (?=\**(?:VALID|REFUTED)\b)")
+_EMPHASIS = re.compile(r"(?:\*{1,3}|_{1,3})(?=[^\W_]|[(\[])")
 _SHOUTED = re.compile(r"\b(?:VALID|REFUTED)\b")
+# A verdict as the prompt asks for it, with a reason that names no verdict.
+_PLAIN_VERDICT = re.compile(r"(?:(VALID)|REFUTED)(?:[:.]\s++|\Z)(?!.*?(?i:valid|refuted))(.*)", re.DOTALL)
 
 
 Item = tuple[int | None, str]
@@ -31,6 +34,19 @@ Starts = list[re.Match[str]]
 
 def numbered(items: Iterable[object]) -> str:
     return "\n".join(f"{number}. {item}" for number, item in enumerate(items, 1))
+
+
+def after_label(label: str, text: str) -> str:
+    """The text after a label, without the end of an emphasis that the label opened, as in `**Answer: 12**`."""
+    opened = _EMPHASIS.search(label)
+    if not opened or opened[0] in label[opened.end() :]:
+        return text
+    mark = opened[0]
+    line, newline, rest = text.partition("\n")
+    # It ends right after the label, or else at a mark that ends a word, which the one in `2**3` does not.
+    escaped = re.escape(mark)
+    ending = rf"^{escaped}|^ {escaped}(?= |[^*_]*+$)|(?<=\S){escaped}(?![\w*({{])"
+    return re.sub(ending, "", line, count=1) + newline + rest
 
 
 def read_claims(*texts: str) -> list[Claim]:
@@ -56,16 +72,21 @@ def read_verdicts(text: str, count: int) -> list[Verdict]:
         items = [(None, word) for word in items[0][1].split(",")]
     if [number for number, _ in items] in ([None] * count, [1] * count, list(range(count))):
         items = [(number, item) for number, (_, item) in enumerate(items, 1)]
-    verdicts = []
-    for wanted in range(1, count + 1):
-        lines = [item for number, item in items if number == wanted]
-        read = {status: line for line in lines if (status := status_of(line, wanted))}
-        if len(read) == 1:
-            status, line = read.popitem()
-            verdicts.append(Verdict(status=status, reason=reason_in(line)))
-        else:
-            verdicts.append(Verdict(status="unreadable", reason="\n".join(lines)))
-    return verdicts
+    return [
+        _verdict([item for number, item in items if number == wanted], wanted)
+        for wanted in range(1, count + 1)
+    ]
+
+
+def _verdict(lines: list[str], number: int) -> Verdict:
+    """The one verdict that all the lines about a claim give."""
+    if len(lines) == 1 and (plain := _PLAIN_VERDICT.fullmatch(lines[0])):
+        return Verdict(status="valid" if plain[1] else "refuted", reason=plain[2])
+    read = {status: line for line in lines if (status := status_of(line, number))}
+    if len(read) != 1:
+        return Verdict(status="unreadable", reason="\n".join(lines))
+    status, line = read.popitem()
+    return Verdict(status=status, reason=reason_in(line))
 
 
 def _items(text: str, keep: Callable[[Starts], Starts] = list) -> list[Item]:
@@ -80,9 +101,10 @@ def _items(text: str, keep: Callable[[Starts], Starts] = list) -> list[Item]:
         starts = keep([start for start in starts if _indent(start) <= max(depth, _indent(starts[0]))])
         ends = [start.start() for start in starts[1:]] + [len(text)]
         return [
-            (_number(start), text[start.end() : end].strip()) for start, end in zip(starts, ends, strict=True)
+            (_number(start), after_label(start[0], text[start.end() : end]).strip())
+            for start, end in zip(starts, ends, strict=True)
         ]
-    if _ARRAY.fullmatch(text):
+    if _ARRAY.fullmatch(text.lstrip()):
         # A JSON array. Its escapes are not decoded, since `\frac` and `\neq` would be taken for some.
         parts = [re.sub(r'\\(["\\])', r"\1", part) for part in _QUOTED.findall(text)]
     else:
@@ -150,4 +172,4 @@ def _indent(start: re.Match[str]) -> int:
 
 def _without_number(item: str) -> Item:
     start = _NUMBER.match(item)
-    return (_number(start), item[start.end() :].strip()) if start else (None, item)
+    return (_number(start), after_label(start[0], item[start.end() :]).strip()) if start else (None, item)

@@ -1,5 +1,6 @@
 """Reads a whole reply against its signature."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,9 +10,14 @@ from pydantic.fields import FieldInfo
 from clr_dspy.answers import group_answers
 from clr_dspy.records import Candidate, Cause, Claim, Verdict
 from clr_dspy.replies import read_claims, read_verdicts, split_fields, visible_text
+from clr_dspy.replies.markers import BOX_MARKER
 from clr_dspy.settings import describe
-from clr_dspy.signatures.build import Signature, own_outputs
+from clr_dspy.signatures.build import Signature
 from clr_dspy.signatures.values import read_value
+
+MAX_SPELLINGS = 8  # Of one answer in one reply. Each must be read to see whether they agree.
+
+_DIGITS = re.compile(r"-?[0-9]{1,100}")
 
 
 class UnusableReplyError(Exception):
@@ -26,14 +32,15 @@ def read_solution(reply: str, signature: Signature, vote_on: Sequence[str], m: i
     sections = split_fields(text, list(signature.output_fields), vote_on[0] if len(vote_on) == 1 else None)
     outputs = {
         name: _output(name, field, sections.get(name, []), voted=name in vote_on)
-        for name, field in own_outputs(signature).items()
+        for name, field in signature.output_fields.items()
+        if name not in ("reasoning", "claims")
     }
     claims = read_claims(*sections.get("claims", ()))[:m]
     return Candidate(
         index=index,
         answer=outputs[vote_on[0]] if len(vote_on) == 1 else {name: outputs[name] for name in vote_on},
         outputs=outputs,
-        reasoning=sections.get("reasoning", [text.strip()])[-1],
+        reasoning=sections.get("reasoning", [BOX_MARKER.sub("", text)])[-1].strip(),
         claims=claims,
         verdicts=awaiting_check(claims, m),
     )
@@ -53,7 +60,7 @@ def awaiting_check(claims: Sequence[Claim], m: int) -> list[Verdict]:
 
 def read_check(reply: str, count: int, *, truncated: bool = False) -> tuple[str, list[Verdict]]:
     """The falsifier's analysis, and its verdict on each of `count` claims."""
-    text = _visible(reply)
+    text = BOX_MARKER.sub("", _visible(reply))
     if truncated:
         text = text.rpartition("\n")[0]
     sections = split_fields(text, ["analysis", "verdicts"])
@@ -78,10 +85,22 @@ def _output(name: str, field: FieldInfo, texts: list[str], *, voted: bool) -> An
         if voted or field.is_required():
             raise UnusableReplyError("unreadable", f"the reply has no '{name}'")
         return field.get_default(call_default_factory=True)
-    if voted and len(texts) > 1 and len(group_answers(texts)) > 1:
+    if len(texts) > MAX_SPELLINGS and voted:
         raise UnusableReplyError("unreadable", f"the reply gives different values for '{name}'")
     try:
-        return read_value(name, texts[-1], field)
+        values = [_typed(name, text, field) for text in (texts if voted else texts[-1:])]
     except ValueError as error:
         why = describe(error) if isinstance(error, ValidationError) else error
         raise UnusableReplyError("unreadable", f"cannot read '{name}': {why}") from None
+    if len(values) > 1 and len(group_answers(values)) > 1:
+        raise UnusableReplyError("unreadable", f"the reply gives different values for '{name}'")
+    return values[-1]
+
+
+def _typed(name: str, text: str, field: FieldInfo) -> Any:
+    if not field.metadata:  # The two common cases need no reader.
+        if field.annotation is str:
+            return text
+        if field.annotation is int and _DIGITS.fullmatch(text):
+            return int(text)
+    return read_value(name, text, field)

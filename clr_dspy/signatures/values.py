@@ -1,34 +1,41 @@
-"""Turns the text of an output field into its declared type, or refuses with a ValueError."""
+"""Turns the text of an output field into its declared type: the value meant, or a ValueError, never a guess.
 
-import enum
-import json
-import re
-import types
+The declared type says how to split the text and how to read each piece. Pydantic then validates the result.
+"""
+
+from collections import abc
 from contextlib import suppress
-from fractions import Fraction
 from functools import lru_cache
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Any, get_args
 
 import dspy
 from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
-from clr_dspy.answers import matches_gold
-from clr_dspy.replies import final_box, read_claims
-
-_NUMBER = re.compile(r"(-?)\$?(\d[\d,]{0,400}(?:\.\d{1,400})?(?:[eE][-+]?\d{1,3})?)")
-# DSPy would read a list of numbered or bulleted lines as one item.
-_LISTED = re.compile(r"(?:1[.)]|[-*•]) \S")
-_FENCED = re.compile(r"```\w*\n(.*)\n```", re.DOTALL)
-# A backslash in JSON that starts a LaTeX command, or no valid escape. `\\` is matched first to skip it.
-_LATEX = re.compile(
-    r"(\\\\)|\\(?=[^\"/bfnrtu]|u(?![0-9a-fA-F]{4})|[bf][a-z]|t(?:imes|heta|ext|frac|riangle|ilde)|r(?:ight|angle|"
-    r"floor|ceil)|n(?:abla|otin)|(?:tan|tau|to|rho|neq|neg|ne|nu|nmid)(?![a-z]))"
+from clr_dspy.replies.pieces import Piece, UnsureError, unwrapped
+from clr_dspy.replies.scalars import spelled_option
+from clr_dspy.replies.splitting import Splitter, is_mapping, is_structured
+from clr_dspy.signatures.annotations import (
+    Member,
+    choices_of,
+    is_a,
+    is_container,
+    item_types,
+    members_of,
+    options_of,
+    parses_text,
+    plain,
 )
+from clr_dspy.signatures.leaves import read_number, read_option, read_text, read_untyped
+
+_EMPTY_SETS = ("set()", "frozenset()", "∅", r"\emptyset", r"\varnothing")
 
 
 def read_value(name: str, text: str, field: FieldInfo) -> Any:
-    return _validator(field).validate_python(_convert(name, text, field.annotation))
+    about = f"{name} {field.description or ''} {field.json_schema_extra or ''}".lower()
+    reader = _Reader(Splitter(text), wants_percent="percent" in about or "%" in about)
+    value = reader.read(Piece(text, "field"), field.annotation)
+    return _validator(field).validate_python(value, strict=False, by_alias=True, by_name=True)
 
 
 @lru_cache(maxsize=256)
@@ -36,66 +43,129 @@ def _validator(field: FieldInfo) -> TypeAdapter[Any]:
     return TypeAdapter(field.rebuild_annotation())
 
 
-def _convert(name: str, text: str, annotation: Any) -> Any:
-    if get_origin(annotation) in (Union, types.UnionType):
-        choices = [choice for choice in get_args(annotation) if choice is not type(None)]
-        if len(choices) < len(get_args(annotation)) and text.lower() in ("", "null", "none"):
+class _Reader:
+    """Reads one field into plain data."""
+
+    def __init__(self, splitter: Splitter, *, wants_percent: bool) -> None:
+        self._splitter = splitter
+        self._wants_percent = wants_percent
+
+    def read(self, piece: Piece, annotation: Any) -> Any:
+        if (kind := plain(annotation)) in (int, float):
+            return read_number(piece, kind, self._splitter, wants_percent=self._wants_percent)
+        with self._splitter.deeper():
+            return self._read(piece, kind)
+
+    def _read(self, piece: Piece, kind: Any) -> Any:
+        if kind in (Any, object):
+            return self._untyped(piece)
+        if len(choices := choices_of(kind)) > 1:
+            return self._one_of(piece, choices)
+        if options := options_of(kind):
+            return read_option(piece, options, self._splitter)
+        if (members := members_of(kind)) is not None:
+            return self._record(piece, kind, members)
+        if is_a(kind, abc.Mapping):
+            key_type, value_type = (*get_args(kind), Any, Any)[:2]
+            return self._mapping(piece, key_type, value_type)
+        if is_container(kind):
+            return self._sequence(piece, kind)
+        return read_text(piece, kind)
+
+    def _one_of(self, piece: Piece, choices: list[Any]) -> Any:
+        """Try the types of a union, those first that the way of writing suggests."""
+        others = [choice for choice in choices if choice is not type(None)]
+        spelled = any(spelled_option(piece.text, options_of(choice)) for choice in others)
+        no_text = not piece.text and (piece.form == "field" or not any(map(_may_be_empty, others)))
+        says_none = piece.is_null or (no_text and piece.form != "quoted")
+        if len(others) < len(choices) and says_none and (piece.form == "self-closed" or not spelled):
             return None
-        for choice in sorted(choices, key=lambda choice: choice is str):
+        structured = is_structured(piece)
+
+        def rank(choice: Any) -> tuple[bool, ...]:
+            is_text = choice in (str, Any)
+            wrong_shape = is_container(choice) != structured
+            return wrong_shape, is_text != (piece.form == "quoted"), choice is not int, choice is not float
+
+        several_records = sum(members_of(choice) is not None for choice in others) > 1
+        problem = ValueError("it fits none of the allowed types")
+        for choice in sorted(others, key=rank):
+            try:
+                if several_records and (members := members_of(choice)) is not None:
+                    return self._record(piece, choice, members, only_its_keys=True)
+                return self.read(piece, choice)
+            except UnsureError:
+                raise
+            except ValueError as error:
+                problem = error if len(others) == 1 else problem
+        raise problem
+
+    def _sequence(self, piece: Piece, kind: Any) -> list[Any]:
+        fixed, rest = item_types(kind)
+        if is_a(kind, abc.Set) and piece.form != "quoted" and unwrapped(piece.text) in _EMPTY_SETS:
+            return []
+        of_text = any(choice in (str, Any) for choice in choices_of(rest))
+        items = self._splitter.items(
+            piece, len(fixed) or None, of_text=of_text, of_structures=is_container(rest)
+        )
+        if fixed and len(items) != len(fixed):
+            raise ValueError(f"it does not have {len(fixed)} items")
+        return [self.read(item, fixed[i] if fixed else rest) for i, item in enumerate(items)]
+
+    def _mapping(self, piece: Piece, key_type: Any, value_type: Any) -> dict[Any, Any]:
+        mapping: dict[Any, Any] = {}
+        for key, value in self._splitter.pairs(piece):
+            name = key.text if key_type is Any and key.form != "bare" else self.read(key, key_type)
+            _put(mapping, _hashable(name), self.read(value, value_type))
+        return mapping
+
+    def _record(self, piece: Piece, kind: Any, members: list[Member], *, only_its_keys: bool = False) -> Any:
+        """Read a pydantic model, a dataclass, a TypedDict or a NamedTuple."""
+        if is_a(kind, tuple) and not unwrapped(piece.text).startswith("{"):
+            return self._sequence(piece, kind)
+        if parses_text(kind):
             with suppress(ValueError):
-                return _convert(name, text, choice)
-        raise ValueError("it fits none of the allowed types")
-    if annotation is str:
-        return text
-    if annotation is bool:
-        return _choose(text, {True: ("true", "yes"), False: ("false", "no")})
-    if annotation in (int, float):
-        return _number(text, annotation)
-    if get_origin(annotation) is Literal:
-        return _choose(text, {value: (str(value),) for value in get_args(annotation)})
-    if isinstance(annotation, enum.EnumMeta):
-        members: list[Any] = list(annotation)
-        return _choose(text, {member: (str(member.value), member.name) for member in members})
-    if get_origin(annotation) is list and get_args(annotation) and _LISTED.match(text):
-        return [_convert(name, item.text, get_args(annotation)[0]) for item in read_claims(text)]
-    return _structure(name, text, annotation)
+                return self._fields(piece, members, only_its_keys=is_a(kind, dspy.Type))
+            return read_text(piece, kind)
+        return self._fields(piece, members, only_its_keys=only_its_keys)
+
+    def _fields(self, piece: Piece, members: list[Member], *, only_its_keys: bool) -> dict[str, Any]:
+        by_key = {key: member for member in members for key in member.keys}
+        any_case = {key.lower(): member for key, member in by_key.items()}
+        record: dict[str, Any] = {}
+        unknown = []
+        for key, value in self._splitter.pairs(piece):
+            if member := by_key.get(key.text) or any_case.get(key.text.lower()):
+                _put(record, member.keys[0], self.read(value, member.annotation))
+            else:
+                unknown.append(key.text)
+                _put(record, key.text, self._untyped(value, leniently=True))
+        missing = [member for member in members if member.keys[0] not in record]
+        # A misspelled key must not leave its field at the default.
+        if (unknown and (missing or only_its_keys)) or (only_its_keys and any(m.required for m in missing)):
+            raise ValueError("its keys are not the declared ones")
+        return record
+
+    def _untyped(self, piece: Piece, *, leniently: bool = False) -> Any:
+        if is_structured(piece):
+            try:
+                return self.read(piece, dict if is_mapping(piece) else list)
+            except ValueError:
+                if piece.form == "bare" or not (leniently or piece.form == "tagged"):
+                    raise
+        return read_untyped(piece, leniently=leniently)
 
 
-def _choose(text: str, spellings: dict[Any, tuple[str, ...]]) -> Any:
-    bare = text.strip("\"'`")
-    for same in (str.__eq__, matches_gold):
-        fitting = [value for value, names in spellings.items() if any(same(bare, name) for name in names)]
-        if len(fitting) == 1:
-            return fitting[0]
-    raise ValueError("it is not one of the allowed values")
+def _may_be_empty(kind: Any) -> bool:
+    return kind is str or is_container(kind)
 
 
-def _number(text: str, kind: type) -> Any:
-    """Accept a number only if the whole text means it: `$1,250.00` does, `3 or 4` does not."""
-    found = _NUMBER.findall((final_box(text) or text).replace("−", "-").replace("{,}", ","))[-2:]
-    values = [Fraction(sign + digits.replace(",", "")) for sign, digits in found]
-    if len(values) == 2 and values[1]:
-        values += [values[0] / values[1], -values[0] / values[1]]
-    for value in values:
-        if (kind is float or value.denominator == 1) and matches_gold(text, str(value)):
-            with suppress(OverflowError):
-                return kind(value)
-    raise ValueError(f"it is not one {'integer' if kind is int else 'number'}")
+def _hashable(key: Any) -> Any:
+    if isinstance(key, dict):
+        raise ValueError("a key is a mapping")
+    return tuple(map(_hashable, key)) if isinstance(key, list) else key
 
 
-def _structure(name: str, text: str, annotation: Any) -> Any:
-    """Models, lists and dicts come as nested tags, or as JSON."""
-    fenced = _FENCED.fullmatch(text)
-    body = fenced[1].strip() if fenced else text
-    if body.startswith(("{", "[")):
-        with suppress(json.JSONDecodeError, RecursionError):
-            return json.loads(_LATEX.sub(lambda match: match[1] or "\\\\", body), strict=False)
-    try:
-        return dspy.XMLAdapter().parse(_one_field(name, annotation), f"<{name}>\n{text}\n</{name}>")[name]
-    except (dspy.AdapterParseError, RecursionError):
-        raise ValueError("it does not have the declared structure") from None
-
-
-@lru_cache(maxsize=256)
-def _one_field(name: str, annotation: Any) -> Any:
-    return dspy.make_signature({name: (annotation, dspy.OutputField())})
+def _put(mapping: dict[Any, Any], key: Any, value: Any) -> None:
+    if mapping.setdefault(key, value) != value:
+        raise UnsureError("it gives two values for one key")

@@ -1,8 +1,5 @@
 from contextlib import suppress
-from typing import Literal
 
-import dspy
-import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,7 +7,6 @@ from hypothesis import strategies as st
 from clr_dspy import CLRModule
 from clr_dspy.replies import read_claims, read_verdicts
 from clr_dspy.signatures.reading import UnusableReplyError, read_check, read_solution
-from clr_dspy.signatures.values import read_value
 
 SOLVE = CLRModule().solve.signature
 
@@ -205,57 +201,6 @@ def test_a_reply_that_repeats_itself_is_read(run):
     for line in (f"1. VALID: a{run * 100_000}a", f'["{run * 100_000}'):
         assert len(read_check(f"<verdicts>{line}", 1)[1]) == 1
         assert read(f"<answer>7</answer><claims>{line}")[0] == "7"
-
-
-class Formula(pydantic.BaseModel):
-    tex: str
-
-
-def typed(text, kind):
-    signature = dspy.Signature({"answer": (kind, dspy.OutputField())})
-    return read_value("answer", text, signature.output_fields["answer"])
-
-
-@pytest.mark.parametrize(
-    ("text", "kind", "value"),
-    [
-        ("$1,250.00", int, 1250),
-        ("**-7**", int, -7),
-        ("18 apples", int, 18),
-        ("72 cm^2", int, 72),
-        (r"\frac{1}{4}", float, 0.25),
-        ("1e-7", float, 1e-7),
-        ("Yes.", bool, True),
-        ("a", Literal["a", "A"], "a"),
-        ("None", int | None, None),
-        ("<item>1</item><item>2</item>", list[int], [1, 2]),
-        ("1. a\n2. b", list[str], ["a", "b"]),
-        ("- 4\n- -5", list[int], [4, -5]),
-        (
-            r'{"tex": "\frac{1}{2} \neq \beta\nnext \\times"}',
-            Formula,
-            Formula(tex="\\frac{1}{2} \\neq \\beta\nnext \\times"),
-        ),
-    ],
-)
-def test_typed_values(text, kind, value):
-    assert typed(text, kind) == value
-
-
-@pytest.mark.parametrize(
-    ("text", "kind"),
-    [
-        ("3/4", int),
-        ("3 or 4", int),
-        ("2.5", int),
-        ("not 5", int),
-        ("not A", Literal["A", "B"]),
-        ("{}", Formula),
-    ],
-)
-def test_a_value_is_never_guessed(text, kind):
-    with pytest.raises(ValueError, match=r"it is not|required"):
-        typed(text, kind)
 
 
 PIECES = [

@@ -4,7 +4,7 @@ const trials = [...document.querySelectorAll("#trials > details")];
 const SNIPPET = 160;
 
 function unpack(trial, part) {
-  const binary = atob(trial.querySelector(`.packed-${part}`).text);
+  const binary = atob(trial.querySelector(`.packed-${part}`).content.textContent);
   const bytes = new Uint8Array(binary.length);
   for (let i = 0; i < binary.length; i++) bytes[i] = binary.charCodeAt(i);
   return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("gzip"))).text();

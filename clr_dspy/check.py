@@ -1,6 +1,6 @@
 """Spends a few uncached calls on each model of a config, to tell whether the set-up is fit for CLR."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from typing import Literal
 
@@ -8,7 +8,6 @@ import dspy
 from pydantic import computed_field
 
 from clr_dspy.calls.loop import run_sync, together
-from clr_dspy.calls.sampler import LiveSampler, Role
 from clr_dspy.config import Config, ModelConfig
 from clr_dspy.config.lms import build_lm
 from clr_dspy.config.schema import Notify
@@ -16,6 +15,8 @@ from clr_dspy.errors import ConfigError
 from clr_dspy.module import CLRModule
 from clr_dspy.records import Call, Candidate, Record, Spend, Stage, Step
 from clr_dspy.signatures.reading import awaiting_check
+from clr_dspy.stages.model import Question, Role
+from clr_dspy.stages.steps import take
 
 _QUESTION = (
     "A shop has 17 boxes of 23 pencils. It sells 58 pencils, then packs the rest into bags of 9. "
@@ -74,7 +75,7 @@ def _endpoints(config: Config, notify: Notify | None) -> Iterator[tuple[Stage, s
     """Replicas are tried one by one, since failover would hide a dead one."""
     roles: dict[Stage, list[ModelConfig]] = {
         "solve": config.solver,
-        "falsify": config.falsifier or config.solver,
+        "falsify": (config.falsifier or config.solver) if config.falsify else [],
     }
     for stage, models in roles.items():
         for model in models:
@@ -90,14 +91,15 @@ async def _trial(
     clr: CLRModule, stage: Stage, label: str, lm: dspy.LM, thorough: bool
 ) -> tuple[list[Finding], list[Call]]:
     roles: dict[Stage, Role] = {"solve": Role(clr.solve, [lm]), "falsify": Role(clr.falsify, [lm])}
-    sampler = LiveSampler(roles, {"question": _QUESTION}, clr.m, clr.vote_on)
+    question = Question(roles, {"question": _QUESTION}, clr.m, clr.vote_on)
+    jobs: list[Callable[[], Awaitable[Candidate | None]]]
     if stage == "solve":
-        jobs = [partial(sampler.solve, index) for index in range(_SOLVES)]
+        jobs = [partial(question.solve, index) for index in range(_SOLVES)]
     else:
-        jobs = [partial(sampler.check, _candidate(index)) for index in range(len(_PLANTED))]
+        jobs = [partial(question.falsify, _candidate(index)) for index in range(len(_PLANTED))]
     steps: list[Step] = []
     try:
-        steps = await together(job() for job in (jobs if thorough else jobs[:1]))
+        steps = await together(take(stage, *job) for job in enumerate(jobs if thorough else jobs[:1]))
         tests = list(_judge(stage, steps, thorough))
     except dspy.LMError as error:
         tests = [("reachable", f"{type(error).__name__}: {error}")]

@@ -5,7 +5,10 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, computed_field, model_validator
 
-Stage = Literal["solve", "falsify"]
+from clr_dspy import display
+
+# "program" is a call that an evaluated program makes outside any CLR module.
+Stage = Literal["solve", "falsify", "judge", "program"]
 Status = Literal["valid", "refuted", "unreadable", "unchecked", "missing"]
 Cause = Literal["truncated", "empty", "unreadable", "rejected", "outage", "cancelled"]
 StopReason = Literal["complete", "decided", "confident", "hopeless", "calls", "tokens", "dollars", "seconds"]
@@ -230,9 +233,20 @@ class Result(Record):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def usage(self) -> dict[str, Usage]:
-        """Usage of the `solve` and `falsify` stages, and their `total`."""
-        stages = {
+        """Usage of the `solve` and `falsify` stages, of a `judge` that was asked, and their `total`."""
+        stages: dict[str, Usage] = {
             stage: Usage.of(call for call in self.calls if call.stage == stage)
-            for stage in ("solve", "falsify")
+            for stage in dict.fromkeys(["solve", "falsify", *(call.stage for call in self.calls)])
         }
         return {**stages, "total": Usage.of(self.calls)}
+
+    def __repr__(self) -> str:
+        return display.summary(self)
+
+    __str__ = __repr__
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(repr(self))
+
+    def _repr_html_(self) -> str:
+        return display.table(self)

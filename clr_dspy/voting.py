@@ -172,6 +172,14 @@ def groups_of(outcome: Outcome, candidates: Sequence[Candidate]) -> list[Group]:
     ]
 
 
+class Members(list[int]):
+    """Positions that remember their samples' indexes, since an aggregator may rerank a part of the candidates."""
+
+    def __init__(self, positions: Iterable[int] = (), candidates: Sequence[Candidate] = ()) -> None:
+        super().__init__(positions)
+        self.indexes = [candidates[position].index for position in self] if candidates else []
+
+
 def rerank(
     candidates: Iterable[Candidate | Mapping[str, Any]],
     *,
@@ -197,4 +205,5 @@ def rerank(
             raise DataError(f"candidates[{position}]: {describe(error)}") from None
     ballots = [ballot_of(candidate, exponent, unreadable) for candidate in read]
     m = max((len(candidate.verdicts) for candidate in read), default=0)
-    return groups_of(count(ballots, m, exponent, key), read)
+    groups = groups_of(count(ballots, m, exponent, key), read)
+    return [group.model_copy(update={"members": Members(group.members, read)}) for group in groups]

@@ -46,6 +46,19 @@ def add_models(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--api-base", metavar="URL", help="the address of the model's server")
     group.add_argument("--falsifier-model", metavar="MODEL", help="check claims with another model")
     group.add_argument("--falsifier-api-base", metavar="URL", help="the address of that model's server")
+    group.add_argument(
+        "--no-falsifier",
+        dest="falsify",
+        action="store_const",
+        const=False,
+        help="ask no model to check the claims; only --checks refute",
+    )
+    group.add_argument(
+        "--checks",
+        action="append",
+        metavar="NAME",
+        help="functions that can refute: arithmetic, or your own as FILE.py:NAME; join several with commas",
+    )
     group.add_argument("--temperature", type=float, help="sampling temperature")
     group.add_argument("--max-tokens", type=int, metavar="N", help="the longest reply")
     group.add_argument("--timeout", type=float, metavar="SECONDS", help="the longest wait for a reply")

@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> None:
     from clr_dspy.cli.progress import progress
 
     clr = config.clr(notify=note)
-    with progress("calls", 2 * clr.k) as advance:
+    with progress("calls", (2 if config.falsify else 1) * clr.k) as advance:
 
         class Counter(BaseCallback):  # type: ignore[misc]
             replies = 0

@@ -26,6 +26,8 @@ _TOP_SETTINGS = (
     "template",
     "concurrency",
     "cache",
+    "checks",
+    "falsify",
 )
 # Each flat name of a flag or variable, and the table and key that it sets.
 FLAT = {
@@ -53,6 +55,11 @@ def load_config(
     values = read_toml(Path(path)) if path else {}
     if path and isinstance(template := values.get("template"), str) and template.endswith(".toml"):
         values["template"] = str(Path(path).parent / template)
+    if path and isinstance(checks := values.get("checks"), list | str):
+        listed = checks.split(",") if isinstance(checks, str) else checks
+        values["checks"] = [str(Path(path).parent / c.strip()) if ".py:" in str(c) else c for c in listed]
+    if values.get("falsifier") is False:
+        raise ConfigError("to do without the model falsifier, write falsify = false")
     for role in ("solver", "falsifier"):
         tables = values.get(role, [])
         values[role] = tables if isinstance(tables, list) else [tables]

@@ -117,12 +117,23 @@ class Config(Policy):
     cache: bool = True
     solver: list[ModelConfig] = []
     falsifier: list[ModelConfig] = []
+    falsify: bool = True  # Whether a model checks the claims.
+    checks: list[str] = []
     eval: EvalConfig = EvalConfig()
 
     @model_validator(mode="before")
     @classmethod
     def _explained(cls, values: Any) -> Any:
         return _in_place(values, ModelConfig.model_fields, "under [solver] or [falsifier]")
+
+    @field_validator("checks", mode="before")
+    @classmethod
+    def _listed(cls, given: Any) -> Any:
+        """Names may be joined by commas, as in a variable or a flag."""
+        listed = [given] if isinstance(given, str) else given
+        if not isinstance(listed, list) or not all(isinstance(names, str) for names in listed):
+            return given
+        return [name.strip() for names in listed for name in names.split(",") if name.strip()]
 
     @property
     def policy(self) -> Policy:
@@ -136,7 +147,7 @@ class Config(Policy):
         from clr_dspy.module import CLRModule
 
         own = {"m": self.m, "exponent": self.exponent, "unreadable": self.unreadable}
-        falsifiers = build_lms(self.falsifier, self.cache, notify)
+        falsifiers = build_lms(self.falsifier, self.cache, notify) if self.falsify else False
         return CLRModule(signature, **{**self._shared(notify), **own, "falsifier_lm": falsifiers, **more})
 
     def self_consistency(
@@ -147,9 +158,11 @@ class Config(Policy):
         return SelfConsistency(signature, **{**self._shared(notify), **more})
 
     def _shared(self, notify: Notify | None) -> dict[str, Any]:
+        from clr_dspy.config.code import load_check
         from clr_dspy.config.lms import build_lms
 
         names = ("k", "template", "stop", "risk", "budget", "abstain_below")
         return {name: getattr(self, name) for name in names} | {
-            "solver_lm": build_lms(self.solver, self.cache, notify)
+            "checks": list(map(load_check, self.checks)),
+            "solver_lm": build_lms(self.solver, self.cache, notify),
         }

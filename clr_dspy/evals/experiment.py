@@ -6,7 +6,6 @@ from pathlib import Path
 
 import dspy
 
-from clr_dspy.calls.driver import Sampler
 from clr_dspy.calls.loop import run_sync
 from clr_dspy.datasets import Problem, load_problems
 from clr_dspy.errors import ConfigError, DataError
@@ -21,6 +20,7 @@ from clr_dspy.module import CLRModule
 from clr_dspy.module.base import require_prices
 from clr_dspy.planning import Budget
 from clr_dspy.records import Record
+from clr_dspy.stages.steps import Sampler
 
 DEFAULT_CONCURRENCY = 64
 

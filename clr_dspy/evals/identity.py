@@ -9,7 +9,7 @@ import dspy
 from dspy.adapters.utils import get_annotation_name
 from dspy.clients.backend_selection import CLIENT_KEYS
 
-from clr_dspy.calls.exchange import prompt_adapter
+from clr_dspy.calls.adapters import prompt_adapter
 from clr_dspy.calls.identity import digest
 from clr_dspy.calls.prices import OWN_PRICES
 from clr_dspy.datasets import Problem

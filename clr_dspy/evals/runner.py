@@ -8,14 +8,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from clr_dspy.calls.driver import Sampler, run_poll
+from clr_dspy.calls.journal import QuestionJournal
 from clr_dspy.errors import ConfigError
 from clr_dspy.evals.log import LoggedTrial, is_final
 from clr_dspy.evals.log_format import Arm, CallLine, PlanLine
 from clr_dspy.evals.log_writer import RunWriter
 from clr_dspy.evals.scoring import is_full, policies, score
+from clr_dspy.method import Stages, decide
 from clr_dspy.planning import Budget, Policy
 from clr_dspy.records import Call, Candidate, Failure, Stage, Step
+from clr_dspy.stages.steps import Sampler, drawing_from
 from clr_dspy.voting import ballot_of
 
 # Gives the sampler of an arm, a question and a repeat.
@@ -86,7 +88,9 @@ class Runner:
     async def _run_arm(self, trial: LoggedTrial, arm: Arm, policy: Policy) -> None:
         with self._keeping_errors():
             live = self.samplers(arm, trial.problem.question, trial.repeat)
-            await run_poll(_Resumed(self, trial, arm, live), policy)
+            ballot = lambda c: ballot_of(c, policy.exponent, policy.unreadable)  # noqa: E731
+            stages = drawing_from(_Resumed(self, trial, arm, live), Stages(None, None, ballot))  # type: ignore[arg-type]
+            await decide(policy, stages, QuestionJournal(None, policy.budget))
 
     @contextmanager
     def _keeping_errors(self) -> Iterator[None]:

@@ -1,32 +1,56 @@
-"""What every module shares: settings that travel with its predictors, checked inputs, an explained answer."""
+"""What every module shares: settings that travel with its parameters, and the way from inputs to an answer."""
 
+import asyncio
 import copy
 import warnings
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from typing import Any, Generic, Self, TypeVar
+from functools import partial
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 import dspy
 
-from clr_dspy.calls.driver import Poll
+from clr_dspy.calls.journal import QuestionJournal, around
+from clr_dspy.calls.loop import run_async, run_sync
 from clr_dspy.calls.prices import is_priced
-from clr_dspy.calls.sampler import LiveSampler, Role
-from clr_dspy.errors import CLRWarning, ConfigError
-from clr_dspy.module.lms import LMs, lm_list
-from clr_dspy.module.predictor import Absent, StagePredict
-from clr_dspy.module.result import result_of
+from clr_dspy.errors import CLRWarning, ConfigError, NoAnswerError
+from clr_dspy.method import Decision, Stages, decide
+from clr_dspy.module.lms import LMs, lm_list, whereabouts
+from clr_dspy.module.predictor import Absent, Carrier, StagePredict
+from clr_dspy.module.result import prediction_of, result_of
 from clr_dspy.module.setup import Setup
-from clr_dspy.module.traces import publish
 from clr_dspy.planning import Policy
-from clr_dspy.records import Stage
-from clr_dspy.signatures import Template
+from clr_dspy.records import Candidate, Stage
+from clr_dspy.signatures import Template, falsify_signature
 from clr_dspy.signatures.build import Signature
-from clr_dspy.voting import Aggregator, Key
+from clr_dspy.stages.checks import Check, Checked
+from clr_dspy.stages.judge import Judge
+from clr_dspy.stages.model import Question, Role
+from clr_dspy.stages.solver import ModuleSolver
+from clr_dspy.stages.tools import MAX_STEPS, ToolFalsifier
+from clr_dspy.stages.users import remembering
+from clr_dspy.voting import Aggregator, Key, ballot_of
 
 T = TypeVar("T")
+Solver = Callable[[int], Awaitable[Candidate | None]]
 
 
-class Setting(Generic[T]):
+class Job(NamedTuple):
+    """One question, ready to be decided."""
+
+    policy: Policy
+    stages: Stages[Candidate]
+    journal: QuestionJournal
+
+    async def run(self) -> Decision[Candidate]:
+        try:
+            return await decide(self.policy, self.stages, self.journal)
+        except Exception as error:
+            self.journal.note_bill(error)
+            raise
+
+
+class InSetup(Generic[T]):
     """An attribute that is kept in the module's `Setup`. It is `fixed` if the prompts were built from it."""
 
     def __init__(self, fixed: bool = False) -> None:
@@ -50,27 +74,30 @@ def lms_of(stage: str, argument: str) -> Any:
     """An attribute for the LMs that were passed for a stage. Assigning None returns to the default."""
 
     def assign(module: "Base", lms: LMs) -> None:
-        predictor = getattr(module, stage)
-        predictor.lms, predictor.absent = lm_list(lms or None, argument), Absent()
+        if not (carrier := vars(module).get(stage)) or lms is False:
+            raise ConfigError(
+                f"{argument}=False is chosen when a module is made; make a new one to change it"
+            )
+        carrier.lms, carrier.absent = lm_list(lms or None, argument), Absent()
 
-    return property(lambda module: getattr(module, stage).lms, assign)
+    return property(lambda module: list(getattr(vars(module).get(stage), "lms", ())), assign)
 
 
 class Base(dspy.Module):  # type: ignore[misc]
-    task = Setting[Signature](fixed=True)
-    vote_on = Setting[tuple[str, ...]](fixed=True)
-    template = Setting[Template](fixed=True)
-    policy = Setting[Policy]()
-    key = Setting[Key | None]()
-    aggregate = Setting[Aggregator | None]()
+    task = InSetup[Signature](fixed=True)
+    vote_on = InSetup[tuple[str, ...]](fixed=True)
+    template = InSetup[Template](fixed=True)
+    policy = InSetup[Policy]()
+    key = InSetup[Key | None]()
+    aggregate = InSetup[Aggregator | None]()
+    checks = InSetup[Sequence[Check]]()
+    tools = InSetup[Sequence[dspy.Tool]]()
 
     @property
-    def _first(self) -> StagePredict:
-        """The predictor that yields the candidates."""
-        raise NotImplementedError
-
-    def roles(self) -> dict[Stage, Role]:
-        raise NotImplementedError
+    def _first(self) -> Carrier:
+        """The parameter that holds the setup."""
+        first: Carrier = vars(self).get("solve") or self.extract
+        return first
 
     @property
     def _setup(self) -> Setup:
@@ -79,60 +106,201 @@ class Base(dspy.Module):  # type: ignore[misc]
 
     @_setup.setter
     def _setup(self, setup: Setup) -> None:
-        first = self._first
         if setup.policy.m != self.policy.m:
-            text = setup.template.extract if setup.kind == "Verifier" else setup.template.solve
-            first.signature = first.signature.with_updated_fields(
+            extracts = "extract" in vars(self)
+            asker, text = (
+                (self.extract, setup.template.extract) if extracts else (self.solve, setup.template.solve)
+            )
+            asker.signature = asker.signature.with_updated_fields(
                 "claims", desc=text.asking_for(setup.policy.m)
             )
-        first.setup = setup
+        self._first.setup = setup
+
+    @property
+    def judge_lms(self) -> list[dspy.BaseLM]:
+        return list(self._first.judge_lms)
+
+    @judge_lms.setter
+    def judge_lms(self, lms: LMs) -> None:
+        listed = lm_list(lms or None, "judge_lm")
+        self._setup = replace(self._setup, judge_lm=bool(listed))
+        self._first.judge_lms = listed
+
+    def _add_falsifier(self, lms: LMs | Literal[False]) -> None:
+        if lms is not False:
+            signature = falsify_signature(self.task, self.template)
+            self.falsify = StagePredict(
+                signature, self.template.falsify.examples, lm_list(lms, "falsifier_lm")
+            )
+            self.falsify.lm = self._first.lm
+        elif self.tools:
+            raise ConfigError("tools are for the model falsifier, which falsifier_lm=False turns off")
+
+    def roles(self) -> dict[Stage, Role]:
+        """The predictor and LMs of each stage. Where claims are extracted, that takes the place of solving."""
+        solve, extract, falsify = map(vars(self).get, ("solve", "extract", "falsify"))
+        roles: dict[Stage, Role] = {}
+        if falsify:
+            roles["falsify"] = Role(falsify, lms_for(falsify, "falsifier_lm", solve))
+        if extract:
+            # A user's solver may bring its own LMs, so that only the falsifier's is known.
+            partner = solve if solve and (solve.lms or dspy.settings.lm or not falsify) else falsify
+            roles["solve"] = Role(
+                extract, lms_for(extract, "solver_lm" if solve else "extractor_lm", partner)
+            )
+        elif isinstance(solve, dspy.Predict):
+            roles["solve"] = Role(solve, lms_for(solve, "solver_lm"))
+        return dict(sorted(roles.items(), reverse=True))
 
     def get_lm(self) -> dspy.BaseLM | None:
         # BestOfN and Refine need some LM on which to number their attempts.
-        passed = (lm for predictor in self.predictors() for lm in predictor.lms)
+        passed = (lm for carrier in self.parameters() for lm in getattr(carrier, "lms", ()))
         return super().get_lm() or (None if dspy.settings.lm else next(passed, None))
 
     def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> None:
         if absent := [name for name, _ in self.named_parameters() if name not in state]:
-            raise ConfigError(f"the state was not saved from a {self._setup.kind}: it has no '{absent[0]}'")
+            raise ConfigError(
+                f"the state was not saved from a {self._setup.kind} like this one: it has no '{absent[0]}'"
+            )
         super().load_state(state, allow_unsafe_lm_state=allow_unsafe_lm_state)
 
     def __copy__(self) -> Self:
         # A shallow copy would share the predictors, and with them every setting.
         return copy.deepcopy(self)
 
-    def _live(self, inputs: dict[str, Any]) -> LiveSampler:
-        config = dict(inputs.get("config") or {})
-        fields = self.task.input_fields
-        if missing := [name for name, field in fields.items() if name not in inputs and field.is_required()]:
-            raise TypeError(
-                f"{type(self).__name__} is missing the input '{missing[0]}'; it takes: {', '.join(fields)}"
+    def forward(self, **inputs: Any) -> dspy.Prediction:
+        job = self._job(inputs, None)
+        return self._prediction(job, run_sync(job.run()))
+
+    async def aforward(self, **inputs: Any) -> dspy.Prediction:
+        job = self._job(inputs, asyncio.get_running_loop())
+        decision = await run_async(job.run())
+        if self.aggregate or self.key:  # The user's own functions must not hold up the caller's other work.
+            return await asyncio.to_thread(self._prediction, job, decision)
+        return self._prediction(job, decision)
+
+    def _job(self, inputs: dict[str, Any], loop: asyncio.AbstractEventLoop | None) -> Job:
+        """Prepare one question, checking all that can be checked before a call is paid for."""
+        setup, question = self._setup, self._question(inputs, loop)
+        if not setup.solver:
+            warn_if_greedy([Role(self.solve, question.roles["solve"].lms)], question.config, self.policy.k)
+            return self._job_of(question, question.solve, self.policy)
+        for predictor in self.solver.predictors():
+            if predictor.absent != Absent():
+                lms_for(predictor, "solver_lm", self.solve)
+        config = {**self.solve.config, **question.config}
+        warn_if_greedy(solver_roles(self), config, self.policy.k)
+        needs_claims = bool(setup.checks) or "falsify" in question.roles
+        solver = ModuleSolver(question, setup.task, self.solver, self.solve.lms, config, needs_claims)
+        return self._job_of(question, solver, self.policy)
+
+    def _job_of(self, question: Question, solver: Solver, policy: Policy) -> Job:
+        setup, budget = self._setup, policy.budget
+        if setup.judge_lm and not self.judge_lms:
+            raise ConfigError("this module was saved without its judge_lm; assign to its judge_lms")
+        if budget.dollars is not None:
+            require_prices(known_lms(self))
+        journal = QuestionJournal(
+            question.rollout,
+            budget,
+            solve_calls=None if setup.solver or setup.checks else 1,
+            check_calls=MAX_STEPS if setup.tools else 1,
+            in_threads=setup.key is not None,
+        )
+        no_model = bool(policy.m) and "falsify" not in question.roles
+        stages = Stages(
+            solver=Checked(solver, question, setup.checks, no_model) if setup.checks or no_model else solver,
+            falsifier=ToolFalsifier(question, setup.tools) if setup.tools else question.falsify,
+            ballot=partial(ballot_of, exponent=policy.exponent, unreadable=policy.unreadable),
+            judge=Judge(question, setup.task, self.judge_lms, journal) if setup.judge_lm else None,
+            key=setup.key and remembering(setup.key),
+        )
+        if setup.judge_lm and budget.calls and budget.calls > 1:  # One call is kept for the judge.
+            policy = policy.model_copy(
+                update={"budget": budget.model_copy(update={"calls": budget.calls - 1})}
             )
-        self._check_extras(inputs)
+        return Job(policy, journal.outer.stand_in(stages) if journal.outer else stages, journal)
+
+    def _prediction(self, job: Job, decision: Decision[Candidate]) -> dspy.Prediction:
+        try:
+            result = result_of(decision, job.journal, self._setup, job.stages.key)
+        except NoAnswerError as error:
+            if error.result:
+                job.journal.report(error.result)
+            raise
+        job.journal.report(result)
+        for message in result.warnings:
+            warn(message)
+        return prediction_of(result, job.journal, self._setup)
+
+    def _question(self, inputs: dict[str, Any], loop: asyncio.AbstractEventLoop | None) -> Question:
+        name, fields, first = type(self).__name__, self.task.input_fields, self._first
+        if missing := [key for key, field in fields.items() if key not in inputs and field.is_required()]:
+            raise TypeError(f"{name} is missing the input '{missing[0]}'; it takes: {', '.join(fields)}")
+        # Passing over `lm=`, `k=` or `n` in silence would bill another model, or other calls, than was meant.
+        if "lm" in inputs:
+            raise ConfigError(f"{name} takes no lm= in a call; use `with dspy.context(lm=...)`")
+        for extra in sorted(inputs.keys() - fields.keys() - {"config"}):
+            warn(f"{name} ignores '{extra}', which is not an input of its signature")
+        config = dict(inputs.get("config") or {})
+        if {**first.config, **config}.get("n") not in (None, 1):
+            warn(f"{name} ignores the setting n; the number of samples is its k")
+        config.pop("n", None)
         roles = self.roles()
         # BestOfN, Refine and optimisers ask for fresh samples through the rollout id of the LM they set.
-        caller = self._first.lm or dspy.settings.lm or roles["solve"].lms[0]
-        rollout = {**caller.kwargs, **self._first.config, **config}.get("rollout_id")
-        given = {name: value for name, value in inputs.items() if name in fields}
-        return LiveSampler(roles, given, self.policy.m, self.vote_on, rollout, config)
+        caller = first.lm or dspy.settings.lm or next((role.lms[0] for role in roles.values()), None)
+        rollout = {**getattr(caller, "kwargs", {}), **first.config, **config}.get("rollout_id")
+        rollout = outer.scoped(rollout) if (outer := around()) else rollout
+        given = {
+            key: inputs[key] if key in inputs else field.get_default(call_default_factory=True)
+            for key, field in fields.items()
+        }
+        return Question(
+            roles, given, self.policy.m, self.vote_on, rollout, config, self._setup.briefing, loop
+        )
 
-    def _check_extras(self, inputs: dict[str, Any]) -> None:
-        """Passing over `lm=` or `k=` in silence would bill another model, or more calls, than the caller meant."""
-        name = type(self).__name__
-        for extra in sorted(inputs.keys() - self.task.input_fields.keys() - {"config"}):
-            if extra == "lm":
-                raise ConfigError(f"{name} takes no lm= in a call; use `with dspy.context(lm=...)`")
-            message = f"{name} ignores '{extra}', which is not an input of its signature"
-            warnings.warn(message, CLRWarning, stacklevel=2)
 
-    def _prediction(self, sampler: LiveSampler, poll: Poll) -> dspy.Prediction:
-        result = result_of(poll, self.key, self.aggregate)
-        for message in result.warnings:
-            warnings.warn(message, CLRWarning, stacklevel=2)
-        best = result.candidates[result.groups[0].members[0]]
-        publish(sampler.traces, result)
-        outputs = dict.fromkeys(best.outputs) if result.abstained else best.outputs
-        return dspy.Prediction(**outputs, clr=result)
+def lms_for(own: Carrier, argument: str, partner: Carrier | None = None) -> list[dspy.BaseLM]:
+    """A stage's LMs: those passed for it, one set on it alone, its partner's, or else the configured one."""
+    partner = partner or own
+    alone = [own.lm] if own.lm and own.lm is not partner.lm else []
+    chosen = [*(own.lms or alone or partner.lms or filter(None, [partner.lm]))]
+    lms = chosen or [dspy.settings.lm]
+    if not isinstance(lms[0], dspy.BaseLM):
+        raise ConfigError(f"no LM is configured: call dspy.configure(lm=dspy.LM(...)) or pass {argument}")
+    expected = [] if own.lms else own.absent.passed or ([] if chosen else own.absent.bound)
+    if expected and set(expected) != set(map(whereabouts, lms)):
+        raise ConfigError(
+            f"this module was saved using {', '.join(expected)}, and would now call {whereabouts(lms[0])}; "
+            f"say which you want: pass {argument}, or assign to its {argument}s"
+        )
+    return lms
+
+
+def solver_roles(module: Base) -> list[Role]:
+    """The predictors of the user's solver. One with an LM of its own keeps it."""
+    others = module.solve.lms or list(filter(None, [dspy.settings.lm]))
+    return [
+        Role(predictor, [predictor.lm] if predictor.lm else others)
+        for predictor in module.solver.predictors()
+    ]
+
+
+def known_lms(module: Base) -> list[dspy.BaseLM]:
+    """Every LM that the module is known to call."""
+    roles = [*module.roles().values(), *(solver_roles(module) if module._setup.solver else ())]
+    return [lm for role in roles for lm in role.lms] + module.judge_lms
+
+
+def warn_if_greedy(roles: Sequence[Role], config: dict[str, Any], k: int) -> None:
+    """One predictor that samples is enough to make the solutions vary."""
+    greedy: list[list[str]] = []
+    for role in roles:
+        settings = [(lm.model, {**lm.kwargs, **role.predictor.config, **config}) for lm in role.lms]
+        fixed = [model for model, used in settings if used.get("temperature") == 0 or used.get("top_k") == 1]
+        greedy.append(fixed if k > len(role.lms) else [])
+    for model in greedy[0] if greedy and all(greedy) else ():
+        warn(f"{model} samples greedily (temperature 0 or top_k 1), so its samples cannot vary")
 
 
 def require_prices(lms: Sequence[dspy.BaseLM]) -> None:
@@ -141,3 +309,7 @@ def require_prices(lms: Sequence[dspy.BaseLM]) -> None:
             raise ConfigError(
                 f"a dollar budget needs a price for {lm.model}: set input_cost_per_token and output_cost_per_token"
             )
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, CLRWarning, stacklevel=3)

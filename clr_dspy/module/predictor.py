@@ -1,12 +1,13 @@
-"""The predictor of one stage. It carries the module's settings, since DSPy saves predictors and nothing else."""
+"""The parameters of a module. They carry its settings, since DSPy saves parameters and nothing else."""
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any, Self
 
 import dspy
+from dspy.predict.parameter import Parameter
 
-from clr_dspy.calls.sampler import Role
 from clr_dspy.errors import ConfigError
 from clr_dspy.module.lms import StoredLM, whereabouts, without_secrets
 from clr_dspy.module.setup import STATE_VERSION, SavedSetup, Setup, StoredSignature
@@ -31,56 +32,42 @@ class SavedStage(Settings):
     setup: SavedSetup | None = None
 
 
-class StagePredict(dspy.Predict):  # type: ignore[misc]
-    """`lms` stands beside DSPy's `lm`, which `BestOfN` and `Refine` overwrite. A module's first has its `setup`."""
+class Carrier(dspy.Module, Parameter):  # type: ignore[misc]
+    """A parameter that copies, saves and pickles without the secrets of its LMs.
 
-    signature: Signature
+    `lms` stands beside DSPy's `lm`, which `BestOfN` and `Refine` overwrite. A module's first parameter also has
+    its `setup` and `judge_lms`. On its own, it holds those where the solver is the user's, unseen by optimisers.
+    """
+
+    lms: Sequence[dspy.BaseLM] = ()
+    judge_lms: Sequence[dspy.BaseLM] = ()
+    setup: Setup | None = None
+    absent = Absent()
     lm: dspy.BaseLM | None
 
-    def __init__(
-        self,
-        signature: Signature,
-        examples: Iterable[Mapping[str, str]],
-        lms: Sequence[dspy.BaseLM],
-        setup: Setup | None = None,
-    ) -> None:
-        super().__init__(signature)
-        self.demos = demos_for(signature, examples)
-        self.lms = list(lms)
-        self.setup = setup
-        self.absent = Absent()
+    def __init__(self, lms: Sequence[dspy.BaseLM], setup: Setup | None) -> None:
+        self.lm, self.lms, self.setup = None, list(lms), setup
+        self.config: dict[str, Any] = {}
 
-    def role(self, argument: str, partner: "StagePredict | None" = None) -> Role:
-        """Choose the LMs, falling back on those of `partner`, then on the configured one."""
-        partner = partner or self
-        chosen = self.lms or partner.lms or [lm for lm in (self.lm or partner.lm,) if lm]
-        lms = chosen or [dspy.settings.lm]
-        if not isinstance(lms[0], dspy.BaseLM):
-            raise ConfigError(f"no LM is configured: call dspy.configure(lm=dspy.LM(...)) or pass {argument}")
-        expected = [] if self.lms else self.absent.passed or ([] if chosen else self.absent.bound)
-        if expected and set(expected) != set(map(whereabouts, lms)):
-            raise ConfigError(
-                f"this module was saved using {', '.join(expected)}, and would now call {whereabouts(lms[0])}; "
-                f"say which you want: pass {argument}, or assign to its {argument}s"
-            )
-        return Role(self, lms)
+    def reset(self) -> None:
+        self.lm = None
+
+    def set_lm(self, lm: dspy.BaseLM) -> None:
+        """Called on this one stage, it replaces even the LMs that were passed to the module."""
+        self.lm, self.lms, self.absent = lm, [], Absent()
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
-        bare = copy.copy(self)
-        bare.lm = None
         setup = self.setup.saved() if self.setup else None
         saved = SavedStage(version=STATE_VERSION, lms=self._names(), setup=setup)
-        return {**dspy.Predict.dump_state(bare, json_mode), "clr": saved.model_dump(mode="json")}
+        return {"clr": saved.model_dump(mode="json")}
 
     def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> Self:
-        """Restore the prompt, demos and settings. The LMs stay as they are."""
+        """Restore the settings. The LMs stay as they are."""
         saved = _saved_stage(state)
         if (saved.setup is None) != (self.setup is None):
             raise ConfigError("the state was saved from another kind of module")
-        setup = self.setup.restored(saved.setup) if self.setup and saved.setup else None
-        lm = self.lm
-        super().load_state({**{name: state[name] for name in _LOADED if name in state}, "lm": None})
-        self.lm, self.setup, self.absent = lm, setup, saved.lms
+        self.setup = self.setup.restored(saved.setup) if self.setup and saved.setup else None
+        self.absent = saved.lms
         return self
 
     def _names(self) -> Absent:
@@ -94,7 +81,7 @@ class StagePredict(dspy.Predict):  # type: ignore[misc]
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        for lm in filter(None, [self.lm, *self.lms]):
+        for lm in filter(None, [self.lm, *self.lms, *self.judge_lms]):
             memo.setdefault(id(lm), lm.copy())  # Keeps the key and the connections, not the history.
         memo[id(self.setup)] = self.setup
         twin = memo[id(self)] = object.__new__(type(self))
@@ -106,12 +93,89 @@ class StagePredict(dspy.Predict):  # type: ignore[misc]
         complete = bool(lms) if self.lms else bool(bound) or not self.lm
         return {
             **super().__getstate__(),
-            "signature": StoredSignature(self.signature),
             "config": without_secrets(self.config),
             "lms": lms,
+            "judge_lms": StoredLM.of(self.judge_lms),
             "lm": bound[0] if bound else None,
             "absent": self.absent if complete else self._names(),
         }
+
+
+class CarrierPredict(Carrier):
+    """To be mixed into a `dspy.Predict`, whose prompt and demos it saves too."""
+
+    signature: Signature
+
+    def reset(self) -> None:
+        super(Carrier, self).reset()
+
+    def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
+        bare = copy.copy(self)
+        bare.lm = None
+        return {**super(Carrier, bare).dump_state(json_mode), **super().dump_state()}
+
+    def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> Self:
+        lm = super().load_state(state).lm
+        super(Carrier, self).load_state(
+            {**{name: state[name] for name in _LOADED if name in state}, "lm": None}
+        )
+        self.lm = lm
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "signature": StoredSignature(self.signature)}
+
+
+class StagePredict(CarrierPredict, dspy.Predict):  # type: ignore[misc]
+    """The predictor of one of our own stages."""
+
+    def __init__(
+        self,
+        signature: Signature,
+        examples: Iterable[Mapping[str, str]],
+        lms: Sequence[dspy.BaseLM],
+        setup: Setup | None = None,
+    ) -> None:
+        dspy.Predict.__init__(self, signature)
+        super().__init__(lms, setup)
+        self.demos = demos_for(signature, examples)
+
+
+def held(value: Any, seen: dict[int, Any] | None = None) -> Any:
+    """A copy of the user's module that its holder can tune and save.
+
+    DSPy hides a tuned module from its parent's optimisers and `save`, so the copy is marked as untuned. Only
+    modules are copied: tools, connections and the like stay shared with the original.
+    """
+    seen = {} if seen is None else seen
+    if type(value) in (list, tuple, dict):
+        items = list(value.values() if isinstance(value, dict) else value)
+        if not any(isinstance(item, dspy.Module) for item in items):
+            return value
+        copies = [held(item, seen) for item in items]
+        return dict(zip(value, copies, strict=True)) if isinstance(value, dict) else type(value)(copies)
+    if isinstance(value, dspy.Module) and id(value) not in seen:
+        plain = isinstance(value, dspy.Predict) and not isinstance(value, Carrier)
+        twin = seen[id(value)] = _new_carrier(type(value)) if plain else object.__new__(type(value))
+        vars(twin).update({name: held(item, seen) for name, item in vars(value).items()})
+        twin._compiled, twin.history = False, []
+        if isinstance(twin, dspy.Predict):
+            twin.demos, twin.config = list(twin.demos), dict(twin.config)
+    return seen.get(id(value), value)
+
+
+def _new_carrier(kind: type) -> Any:
+    return object.__new__(_carrying(kind))
+
+
+@cache
+def _carrying(kind: type) -> type:
+    """A user's kind of predictor, made to keep secrets. It pickles by way of the user's own class."""
+
+    def reduce(self: Any, protocol: int) -> tuple[Any, ...]:
+        return _new_carrier, (kind,), self.__getstate__()
+
+    return type(kind)(kind.__name__, (CarrierPredict, kind), {"__reduce_ex__": reduce})
 
 
 def _saved_stage(state: dict[str, Any]) -> SavedStage:

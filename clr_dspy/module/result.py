@@ -1,74 +1,108 @@
-"""Turns a finished poll into the explained result."""
+"""Turns a decision into the explained result, and that into DSPy's prediction and trace."""
 
 from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
 
-from clr_dspy.answers import group_answers
-from clr_dspy.calls.driver import Poll
-from clr_dspy.errors import NoAnswerError, UncheckedError
-from clr_dspy.planning import settle
-from clr_dspy.records import Call, Candidate, Group, Result
-from clr_dspy.voting import Aggregator, Key, groups_of
+import dspy
 
+from clr_dspy.answers import group_answers
+from clr_dspy.calls.journal import QuestionJournal, TraceEntry
+from clr_dspy.errors import CLRError, NoAnswerError, UncheckedError
+from clr_dspy.method import Decision
+from clr_dspy.module.setup import Setup
+from clr_dspy.records import BY_BUDGET, BY_MODEL, Call, Candidate, Group, Result
+from clr_dspy.stages.users import described
+from clr_dspy.voting import Key, groups_of
+
+# A fault that touches more than this share of the samples or claims gets a warning.
 _COMMON = 0.25
 
 
-def result_of(poll: Poll, key: Key | None = None, aggregate: Aggregator | None = None) -> Result:
-    cast = [candidate for candidate in poll.candidates if candidate]
-    if not cast:
-        empty = Result(groups=[], candidates=[], calls=poll.calls, stopped=poll.stopped, waves=poll.waves)
-        raise NoAnswerError(f"no solve gave a usable answer: {_causes(poll.calls)}", empty)
+def result_of(
+    decision: Decision[Candidate], journal: QuestionJournal, setup: Setup, key: Key | None
+) -> Result:
+    """Raises, with the result attached, where a fault would otherwise pass for an answer."""
+    calls, outcome = journal.calls, decision.outcome
+    bare = Result(groups=[], candidates=[], calls=calls, stopped=decision.stopped, waves=decision.waves)
+    _raise_users_error(decision, journal)
+    if not decision.solutions:
+        raise NoAnswerError(f"no solve gave a usable answer: {_losses(journal)}", bare)
 
-    outcome = settle(poll.policy, poll.ballots(), key)
     candidates = [
         candidate.model_copy(update={"weight": float(weight)})
-        for candidate, weight in zip(cast, outcome.weights, strict=True)
+        for candidate, weight in zip(decision.solutions, outcome.weights, strict=True)
     ]
-    answers = [candidate.answer for candidate in candidates]
-    if aggregate is None:
+    standing = [position for position, candidate in enumerate(candidates) if not candidate.rejected_by]
+    if setup.aggregate is None or not standing:
         groups = groups_of(outcome, candidates)
-        weights: Sequence[Fraction | float] = [group.weight for group in outcome.tallies]
+        weights: Sequence[Fraction | float] = [tally.weight for tally in outcome.tallies]
         confidence = outcome.confidence
     else:
-        groups = _checked_groups(aggregate(candidates), len(candidates))
+        offered = [candidates[position] for position in standing]
+        groups = _placed(setup.aggregate(offered), offered, standing, key)
         weights = [group.weight for group in groups]
         confidence = groups[0].weight / total if (total := sum(map(abs, weights))) else 0.0
 
-    majority = max(group_answers(answers, key), key=len)
-    threshold = poll.policy.abstain_below
-    result = Result(
-        groups=groups,
-        candidates=candidates,
-        calls=poll.calls,
-        majority_answer=answers[majority[0]],
-        overturned=groups[0].members[0] not in majority,
-        tie=len(weights) > 1 and weights[0] == weights[1],
-        checked=any(candidates[member].checked for member in groups[0].members),
-        confidence=confidence,
-        abstained=threshold is not None and confidence < threshold,
-        stopped=poll.stopped,
-        waves=poll.waves,
-        warnings=_warnings(candidates, poll),
+    majority, threshold = max(decision.groups, key=len), setup.policy.abstain_below
+    result = bare.model_copy(
+        update={
+            "groups": groups,
+            "candidates": candidates,
+            "majority_answer": candidates[majority[0]].answer,
+            "overturned": groups[0].members[0] not in majority,
+            "tie": len(weights) > 1 and weights[0] == weights[1],
+            "checked": any(candidates[member].checked for member in groups[0].members),
+            "confidence": confidence,
+            "abstained": not standing or (threshold is not None and confidence < threshold),
+            "warnings": _warnings(decision, journal, setup),
+        }
     )
-    checks = [call for call in poll.calls if call.stage == "falsify"]
-    if all(call.lost for call in checks) and any(
-        c.failure and c.failure.cause != "cancelled" for c in checks
-    ):
-        raise UncheckedError(f"no check got a reply: {_causes(checks)}", result)
+    by_model = {v.status for c in candidates for v in c.verdicts if v.source == BY_MODEL}
+    if by_model == {"unchecked"}:
+        failed = [call for call in calls if call.stage == "falsify"] or calls
+        raise UncheckedError(f"no check got a reply: {_causes(failed)}", result)
     return result
 
 
-def _checked_groups(groups: Sequence[Group], count: int) -> list[Group]:
+def _raise_users_error(decision: Decision[Candidate], journal: QuestionJournal) -> None:
+    """A solver or check that raises for every sample has a bug, which is best seen as it is."""
+    errors = [step.error for step in journal.steps if step.error]
+    if decision.solutions:
+        errors = [step.error for c in decision.solutions if (step := journal.samples["solve", c.index]).error]
+        everywhere = len(errors) == len(decision.solutions)
+    else:
+        expected = dspy.LMError | dspy.AdapterParseError | CLRError
+        everywhere = len(errors) == decision.drawn and not any(isinstance(e, expected) for e in errors)
+    if errors and everywhere:
+        journal.note_bill(errors[0])
+        raise errors[0]
+
+
+def _placed(
+    groups: Sequence[Group], offered: list[Candidate], places: list[int], key: Key | None
+) -> list[Group]:
+    """An aggregator's groups, with members as positions among all candidates. It may have counted among fewer."""
     groups = list(groups)
     if not groups or not all(
-        isinstance(group, Group) and group.members and all(0 <= i < count for i in group.members)
+        isinstance(group, Group) and group.members and all(0 <= i < len(offered) for i in group.members)
         for group in groups
     ):
         raise TypeError(
             "aggregate must return Groups, winner first, whose members are positions in the candidates"
         )
-    return groups
+    by_index = {candidate.index: i for i, candidate in enumerate(offered)}
+
+    def members(group: Group) -> list[int]:
+        answers = [group.answer, *(candidate.answer for candidate in offered)]
+        alike = [i - 1 for i in group_answers(answers, key)[0][1:]]
+        remembered = [by_index[index] for index in getattr(group.members, "indexes", ()) if index in by_index]
+        for found in (remembered, group.members):
+            if found and len(set(found)) == len(group.members) and found[0] in alike:
+                return found
+        return group.members if any(i in alike for i in group.members) else alike or group.members
+
+    return [group.model_copy(update={"members": [places[i] for i in members(group)]}) for group in groups]
 
 
 def _causes(calls: Sequence[Call]) -> str:
@@ -78,20 +112,73 @@ def _causes(calls: Sequence[Call]) -> str:
     return "; ".join(f"{count} {cause} ({examples[cause]})" for cause, count in counts.most_common())
 
 
-def _warnings(candidates: Sequence[Candidate], poll: Poll) -> list[str]:
-    statuses = Counter(verdict.status for candidate in candidates for verdict in candidate.verdicts)
+def _losses(journal: QuestionJournal, voted: Sequence[Candidate] = ()) -> str:
+    """Why samples cast no vote. One that failed before its first call has no failure to tell it."""
+    indexes = {candidate.index for candidate in voted}
+    lost = [
+        step for (stage, i), step in sorted(journal.samples.items()) if stage == "solve" and i not in indexes
+    ]
+    errors = Counter(described(step.error) for step in lost if step.error and not step.calls)
+    parts = [_causes([step.calls[-1] for step in lost if step.calls])]
+    parts += [f"{count} raised {error}" for error, count in errors.items()]
+    return "; ".join(filter(None, parts)) or ("the time ran out" if journal.out_of_time else "none was given")
+
+
+def _warnings(decision: Decision[Candidate], journal: QuestionJournal, setup: Setup) -> list[str]:
+    candidates = decision.solutions
+    verdicts = [verdict for candidate in candidates for verdict in candidate.verdicts]
+    statuses = Counter(verdict.status for verdict in verdicts)
     asked = statuses["valid"] + statuses["refuted"] + statuses["unreadable"]
-    solves = [call for call in poll.calls if call.stage == "solve"]
-    warnings = []
-    if lost := [call for call in poll.calls if call.stage == "falsify" and call.lost]:
-        warnings.append(f"{len(lost)} checks got no reply: {_causes(lost)}")
+    noted = Counter(warning for step in journal.steps for warning in step.warnings)
+    warnings = [warning if times == 1 else f"{warning} ({times} times)" for warning, times in noted.items()]
+    if lost := [call for call in journal.calls if call.stage == "falsify" and call.lost]:
+        counted = "an estimated weight" if setup.policy.unreadable == "survives" else "no weight"
+        warnings.append(f"checks got no reply, so their solutions have {counted}: {_causes(lost)}")
     if statuses["unreadable"] > _COMMON * asked:
-        counted = "surviving" if poll.policy.unreadable == "survives" else "refuted"
+        counted = "surviving" if setup.policy.unreadable == "survives" else "refuted"
         warnings.append(f"many verdicts were unreadable and counted as {counted}; see the failures")
     if statuses["missing"] > _COMMON * statuses.total():
         warnings.append("many solutions state fewer than M claims, which costs them weight")
-    if sum(bool(call.failure and call.failure.cause == "truncated") for call in solves) > _COMMON * len(
-        solves
-    ):
-        warnings.append("many solves were cut off and cast no vote; raise max_tokens")
-    return warnings
+    if all(verdict.source == BY_BUDGET for verdict in verdicts) and verdicts:
+        warnings.append("the budget left no call to check any solution")
+    silent = decision.drawn - len(candidates)
+    if silent > _COMMON * decision.drawn or any(step.error for step in journal.steps if silent):
+        warnings.append(f"{silent} of {decision.drawn} samples cast no vote: {_losses(journal, candidates)}")
+    if all(candidate.rejected_by for candidate in candidates):
+        names = ", ".join(sorted({candidate.rejected_by for candidate in candidates}))
+        warnings.append(f"the checks rejected every solution ({names}), so there is no answer")
+    return warnings + journal.warnings
+
+
+def prediction_of(result: Result, journal: QuestionJournal, setup: Setup) -> dspy.Prediction:
+    winner = result.groups[0]
+    outputs = dict(result.candidates[winner.members[0]].outputs)
+    if setup.aggregate:  # It may have made an answer of its own, such as a median.
+        voted = {setup.vote_on[0]: winner.answer} if len(setup.vote_on) == 1 else winner.answer
+        outputs |= voted if isinstance(voted, dict) else {}
+    if dspy.settings.trace is not None and (limit := dspy.settings.max_trace_size) > 0:
+        dspy.settings.trace.extend(_examples(result, journal))
+        del dspy.settings.trace[:-limit]
+    return dspy.Prediction(**(dict.fromkeys(outputs) if result.abstained else outputs), clr=result)
+
+
+def _examples(result: Result, journal: QuestionJournal) -> list[TraceEntry]:
+    """The calls that go into DSPy's trace. Optimisers take each for a good example, so few do.
+
+    They are the winner's solve and check, and one check that refuted a rival answer. If the winner is right,
+    which the metric tests, that rival was wrong and the refutation deserved.
+    """
+    traces = {step: sample.trace for step, sample in journal.samples.items()}
+    winners = result.groups[0].members
+    best = result.candidates[winners[0]].index
+    refutations = (
+        traces["falsify", rival.index]
+        for position, rival in enumerate(result.candidates)
+        if position not in winners
+        and traces.get(("falsify", rival.index))
+        and any(
+            verdict.status == "refuted" and (verdict.reason or rival.analysis) for verdict in rival.verdicts
+        )
+        and all(verdict.status in ("valid", "refuted") for verdict in rival.verdicts)
+    )
+    return [*traces["solve", best], *traces.get(("falsify", best), ()), *next(refutations, ())]

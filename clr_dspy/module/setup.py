@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from functools import cached_property
+from typing import Any, Literal, Self, get_args
 
 import dspy
 from dspy.adapters.utils import get_annotation_name
@@ -11,23 +12,29 @@ from clr_dspy.errors import ConfigError
 from clr_dspy.planning import Policy
 from clr_dspy.settings import Settings
 from clr_dspy.signatures import Template
-from clr_dspy.signatures.build import Signature
+from clr_dspy.signatures.build import Signature, own_instructions
+from clr_dspy.stages.checks import Check
 from clr_dspy.voting import Aggregator, Key
 
 STATE_VERSION = 1
+
+# Arguments that a state file cannot hold, as they are code or carry keys.
+Unsaved = Literal["key", "aggregate", "solver", "checks", "tools", "judge_lm"]
 
 
 class SavedSetup(Settings):
     kind: str
     signature: str
     vote_on: list[str]
-    functions: list[Literal["key", "aggregate"]]
+    functions: list[Unsaved]
     policy: Policy
     template: Template
 
 
 @dataclass(frozen=True)
 class Setup:
+    """`solver` and `judge_lm` only say whether the module was given one."""
+
     kind: Literal["CLRModule", "SelfConsistency", "Verifier"]
     task: Signature
     vote_on: tuple[str, ...]
@@ -35,19 +42,35 @@ class Setup:
     policy: Policy
     key: Key | None = None
     aggregate: Aggregator | None = None
+    checks: Sequence[Check] = ()
+    tools: Sequence[Any] = ()
+    solver: bool = False
+    judge_lm: bool = False
 
     def __post_init__(self) -> None:
         for name in ("key", "aggregate"):
             if (function := getattr(self, name)) is not None and not callable(function):
                 raise ConfigError(f"{name} must be a function, not {type(function).__name__}")
-        if self.aggregate is not None and self.policy.stop != "never":
+        object.__setattr__(self, "checks", _functions(self.checks, "checks"))
+        object.__setattr__(self, "tools", _tools(self.tools))
+        if self.aggregate is not None and self.judge_lm:
             raise ConfigError(
-                f"stop='{self.policy.stop}' assumes the power-law vote; use stop='never' with aggregate"
+                "aggregate forms its own groups, so a judge would be paid in vain; pass only one"
+            )
+        if (self.aggregate is not None or self.judge_lm) and self.policy.stop != "never":
+            raise ConfigError(
+                f"stop='{self.policy.stop}' assumes the power-law vote on the groups so far; "
+                f"use stop='never' with {'judge_lm' if self.judge_lm else 'aggregate'}"
             )
         if self.kind == "SelfConsistency" and self.policy.m:
             raise ConfigError("SelfConsistency asks for no claims, so m must be 0")
         if self.kind != "SelfConsistency" and not self.policy.m:
             raise ConfigError("m must be at least 1; SelfConsistency votes without claims")
+
+    @cached_property
+    def briefing(self) -> str:
+        """The task's own instructions. They are part of the problem, so the falsifier sees them too."""
+        return own_instructions(self.task)
 
     def saved(self) -> SavedSetup:
         sides = (
@@ -58,7 +81,7 @@ class Setup:
             kind=self.kind,
             signature=" -> ".join(sides),
             vote_on=list(self.vote_on),
-            functions=[name for name in ("key", "aggregate") if getattr(self, name) is not None],
+            functions=[name for name in get_args(Unsaved) if getattr(self, name)],
             policy=self.policy,
             template=self.template,
         )
@@ -74,11 +97,27 @@ class Setup:
                     f"the state was saved with {name} {getattr(saved, name)!r}, not {getattr(own, name)!r}"
                 )
         if absent := [name for name in saved.functions if name not in own.functions]:
-            raise ConfigError(f"a state file cannot hold the function given as {absent[0]}=; pass it again")
+            raise ConfigError(f"a state file cannot hold what was given as {absent[0]}=; pass it again")
         return replace(self, policy=saved.policy, template=saved.template)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "task": StoredSignature(self.task)}
+
+
+def _functions(given: Any, name: str) -> tuple[Any, ...]:
+    listed = () if given is None else [given] if callable(given) else given
+    if not isinstance(listed, list | tuple) or not all(map(callable, listed)):
+        raise ConfigError(f"{name} must be a list of functions")
+    return tuple(listed)
+
+
+def _tools(given: Any) -> tuple[dspy.Tool, ...]:
+    tools = tuple(
+        tool if isinstance(tool, dspy.Tool) else dspy.Tool(tool) for tool in _functions(given, "tools")
+    )
+    if len({tool.name for tool in tools}) < len(tools):
+        raise ConfigError("two tools have the same name; name them apart with dspy.Tool(function, name=...)")
+    return tools
 
 
 class StoredSignature:

@@ -1,42 +1,50 @@
 """`CLRModule`, and its baseline `SelfConsistency`."""
 
 import os
-import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Literal
 
 import dspy
 
-from clr_dspy.calls.driver import run_poll
-from clr_dspy.calls.loop import run_async, run_sync
-from clr_dspy.calls.sampler import LiveSampler, Role
-from clr_dspy.errors import CLRWarning
-from clr_dspy.module.base import Base, lms_of, require_prices
+from clr_dspy.errors import ConfigError
+from clr_dspy.module.base import Base, lms_of
 from clr_dspy.module.lms import LMs, lm_list
-from clr_dspy.module.predictor import StagePredict
+from clr_dspy.module.predictor import Carrier, StagePredict, held
 from clr_dspy.module.setup import Setup, voted_fields
 from clr_dspy.planning import Budget, Policy, Stop
-from clr_dspy.records import Stage
-from clr_dspy.signatures import Template, falsify_signature, load_template, solve_signature, task_signature
-from clr_dspy.signatures.build import Signature
+from clr_dspy.signatures import Template, load_template, solve_signature, task_signature
+from clr_dspy.signatures.build import Signature, claims_signature
+from clr_dspy.stages.checks import Check
+from clr_dspy.stages.steps import Sampler, StageSampler
 from clr_dspy.voting import Aggregator, Key, Unreadable
 
 
 class Voter(Base):
-    """What CLR and plain self-consistency share: sample as planned, then vote."""
+    """What CLR and plain self-consistency share: a solver that is sampled K times."""
 
     solver_lms = lms_of("solve", "solver_lm")
 
-    def __init__(self, setup: Setup, solver_lm: LMs) -> None:
+    def __init__(self, setup: Setup, solver: dspy.Module | None, solver_lm: LMs, judge_lm: LMs) -> None:
         super().__init__()
-        signature = solve_signature(setup.task, setup.template, setup.policy.m, setup.vote_on)
-        self.solve = StagePredict(
-            signature, setup.template.solve.examples, lm_list(solver_lm, "solver_lm"), setup
-        )
-
-    @property
-    def _first(self) -> StagePredict:
-        return self.solve
+        task, template, m = setup.task, setup.template, setup.policy.m
+        lms = lm_list(solver_lm, "solver_lm")
+        if solver is None:
+            signature = solve_signature(task, template, m, setup.vote_on)
+            self.solve = StagePredict(signature, template.solve.examples, lms, setup)
+        elif not isinstance(solver, dspy.Module):
+            raise ConfigError("solver must be a dspy.Module, such as dspy.ChainOfThought(signature)")
+        else:
+            self.solve, self.solver = Carrier(lms, replace(setup, solver=True)), held(solver)
+            # A solver that was bound to one LM lends it to the other stages, as the configured LM would.
+            bound = {predictor.lm for predictor in self.solver.predictors()}
+            self.solve.lm = bound.pop() if len(bound) == 1 else None
+            if m:
+                self.extract = StagePredict(
+                    claims_signature(task, template, m), template.extract.examples, []
+                )
+                self.extract.lm = self.solve.lm
+        self.judge_lms = judge_lm
 
     @property
     def k(self) -> int:
@@ -46,31 +54,11 @@ class Voter(Base):
     def k(self, k: int) -> None:
         self.policy = Policy(**{**dict(self.policy), "k": k})
 
-    def forward(self, **inputs: Any) -> dspy.Prediction:
-        sampler = self.sampler(inputs)
-        return self._prediction(sampler, run_sync(run_poll(sampler, self.policy, self.key)))
-
-    async def aforward(self, **inputs: Any) -> dspy.Prediction:
-        sampler = self.sampler(inputs)
-        return self._prediction(sampler, await run_async(run_poll(sampler, self.policy, self.key)))
-
-    def roles(self) -> dict[Stage, Role]:
-        return {"solve": self.solve.role("solver_lm")}
-
-    def sampler(self, inputs: dict[str, Any]) -> LiveSampler:
-        """Prepare the calls for one question, checking all that can be checked before one is paid for."""
-        sampler = self._live(inputs)
-        if self.policy.budget.dollars is not None:
-            require_prices([lm for role in sampler.roles.values() for lm in role.lms])
-        solvers = sampler.roles["solve"].lms
-        for lm in solvers:
-            settings = {**lm.kwargs, **self.solve.config, **sampler.config}
-            if self.k > len(solvers) and (settings.get("temperature") == 0 or settings.get("top_k") == 1):
-                message = (
-                    f"{lm.model} samples greedily (temperature 0 or top_k 1), so its samples cannot vary"
-                )
-                warnings.warn(message, CLRWarning, stacklevel=2)
-        return sampler
+    def sampler(self, inputs: dict[str, Any]) -> Sampler:
+        """The solves and checks of one question, to be made one call at a time."""
+        if self._setup.solver or self.tools:
+            raise ConfigError("a sampler makes one call a step, so it cannot run a solver or tools")
+        return StageSampler(self._job(inputs, None).stages)
 
 
 class CLRModule(Voter):
@@ -84,8 +72,12 @@ class CLRModule(Voter):
         m: The number of claims in each.
         vote_on: The output or outputs to vote on, where there are several.
         template: The prompts: the name of a shipped template, or a path.
+        solver: Any `dspy.Module` with the signature's inputs and outputs, in place of the built-in solve.
+        checks: Functions `check(inputs, candidate)` that can refute a solution or its claims.
+        tools: Functions or `dspy.Tool`s that the model falsifier may call.
         solver_lm: One LM, or several to take in turn. By default, the configured LM.
-        falsifier_lm: The same for checks. By default, the solver's.
+        falsifier_lm: The same for the falsifier. By default, the solver's. With False, only `checks` refute.
+        judge_lm: Pools answers that mean the same, in one more call.
         stop: "never" makes all 2K calls, "exact" only those that can change the winner, and "adaptive"
             stops once a change is unlikely.
         risk: Trades calls against accuracy under `stop="adaptive"`.
@@ -107,8 +99,12 @@ class CLRModule(Voter):
         *,
         vote_on: str | Sequence[str] | None = None,
         template: str | os.PathLike[str] | Template = "math",
+        solver: dspy.Module | None = None,
+        checks: Sequence[Check] = (),
+        tools: Sequence[Callable[..., Any]] = (),
         solver_lm: LMs = None,
-        falsifier_lm: LMs = None,
+        falsifier_lm: LMs | Literal[False] = None,
+        judge_lm: LMs = None,
         stop: Stop = "never",
         risk: float | None = None,
         budget: Budget | None = None,
@@ -121,11 +117,10 @@ class CLRModule(Voter):
         optional = _given(risk=risk, budget=budget, abstain_below=abstain_below, exponent=exponent)
         policy = Policy(k=k, m=m, stop=stop, unreadable=unreadable, **optional)
         task, prompts = task_signature(signature), load_template(template)
-        setup = Setup("CLRModule", task, voted_fields(task, vote_on), prompts, policy, key, aggregate)
-        super().__init__(setup, solver_lm)
-        self.falsify = StagePredict(
-            falsify_signature(task, prompts), prompts.falsify.examples, lm_list(falsifier_lm, "falsifier_lm")
-        )
+        voted = voted_fields(task, vote_on)
+        setup = Setup("CLRModule", task, voted, prompts, policy, key, aggregate, checks, tools)
+        super().__init__(setup, solver, solver_lm, judge_lm)
+        self._add_falsifier(falsifier_lm)
 
     @property
     def m(self) -> int:
@@ -133,14 +128,13 @@ class CLRModule(Voter):
 
     def baseline(self) -> "SelfConsistency":
         """The fair comparison: a majority vote over 2K plain solves by the same solver, stopped the same way."""
-        plain = SelfConsistency(self.task, vote_on=self.vote_on, template=self.template, key=self.key)
+        shared = {name: getattr(self, name) for name in ("vote_on", "template", "key", "checks")}
+        solver = vars(self).get("solver")
+        plain = SelfConsistency(self.task, solver=solver, judge_lm=self.judge_lms or None, **shared)
         plain.policy = self.policy.model_copy(update={"k": 2 * self.k, "m": 0})
         for name in ("lms", "lm", "absent", "config"):
             setattr(plain.solve, name, getattr(self.solve, name))
         return plain
-
-    def roles(self) -> dict[Stage, Role]:
-        return {**super().roles(), "falsify": self.falsify.role("falsifier_lm", self.solve)}
 
 
 class SelfConsistency(Voter):
@@ -153,7 +147,10 @@ class SelfConsistency(Voter):
         *,
         vote_on: str | Sequence[str] | None = None,
         template: str | os.PathLike[str] | Template = "math",
+        solver: dspy.Module | None = None,
+        checks: Sequence[Check] = (),
         solver_lm: LMs = None,
+        judge_lm: LMs = None,
         stop: Stop = "never",
         risk: float | None = None,
         budget: Budget | None = None,
@@ -163,8 +160,10 @@ class SelfConsistency(Voter):
     ) -> None:
         policy = Policy(k=k, m=0, stop=stop, **_given(risk=risk, budget=budget, abstain_below=abstain_below))
         task, prompts = task_signature(signature), load_template(template)
-        setup = Setup("SelfConsistency", task, voted_fields(task, vote_on), prompts, policy, key, aggregate)
-        super().__init__(setup, solver_lm)
+        setup = Setup(
+            "SelfConsistency", task, voted_fields(task, vote_on), prompts, policy, key, aggregate, checks
+        )
+        super().__init__(setup, solver, solver_lm, judge_lm)
 
 
 def _given(**settings: Any) -> dict[str, Any]:

@@ -2,23 +2,23 @@
 
 import copy
 from collections.abc import Awaitable, Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from clr_dspy.calls.driver import run_poll
+from clr_dspy.calls.journal import QuestionJournal
 from clr_dspy.calls.loop import run_sync, together
-from clr_dspy.calls.sampler import LiveSampler, Role
-from clr_dspy.errors import CLRError
+from clr_dspy.errors import CLRError, NoAnswerError
+from clr_dspy.method import Decision
 from clr_dspy.module import CLRModule
+from clr_dspy.module.base import Job
 from clr_dspy.module.result import result_of
 from clr_dspy.optimize.grading import Grade
 from clr_dspy.optimize.metric import grade_result
 from clr_dspy.optimize.plan import Case, has_verdicts
 from clr_dspy.optimize.templates import Prompts, task_preamble
 from clr_dspy.planning import Budget
-from clr_dspy.records import Call, Candidate, Result, Step
+from clr_dspy.records import Call, Candidate, Step
 from clr_dspy.signatures.reading import awaiting_check
-
-_NO_LIMITS = Budget(calls=None, tokens=None, dollars=None, seconds=None)
+from clr_dspy.stages.steps import Sampler, StageSampler, drawing_from
 
 
 class Bench:
@@ -32,22 +32,18 @@ class Bench:
         self._preambles = {"solve": task_preamble(clr), "falsify": ""}
 
     def grades(self, prompts: Prompts, cases: Sequence[Case]) -> list[Grade]:
-        roles = self.clr.roles()
+        clr = copy.deepcopy(self.clr)
         for stage, text in prompts.items():
             if text != self.start[stage]:
-                predictor = copy.copy(roles[stage].predictor)
+                predictor = getattr(clr, stage)
                 predictor.signature = predictor.signature.with_instructions(self._preambles[stage] + text)
-                roles[stage] = Role(predictor, roles[stage].lms)
-        samplers = [
-            _Sampler(self, case, prompts, replace(self.clr.sampler(case.inputs), roles=roles))
-            for case in cases
-        ]
+        jobs = [self._job(clr, case, prompts) for case in cases]
         before = len(self.calls)
-        grades = run_sync(together([self._grade(sampler) for sampler in samplers]))
-        for stage in roles:
+        decisions = run_sync(together(job.run() for job in jobs))
+        for stage in prompts:
             made = [call for call in self.calls[before:] if call.stage == stage]
             require_service(made, answered=any(call.reply for call in self.calls if call.stage == stage))
-        return grades
+        return list(map(self._grade, cases, jobs, decisions))
 
     def record(self, call: Call) -> None:
         self.calls.append(call)
@@ -59,15 +55,23 @@ class Bench:
             self.record(self._steps[key].call)
         return self._steps[key]
 
-    async def _grade(self, sampler: "_Sampler") -> Grade:
-        clr, case = self.clr, sampler.case
+    def _job(self, clr: CLRModule, case: Case, prompts: Prompts) -> Job:
+        stages = clr._job(case.inputs, None).stages
         # Early stopping would leave verdicts out, and they are what is being scored.
         k = len(case.candidates) if case.candidates else clr.k
-        policy = clr.policy.model_copy(update={"k": k, "stop": "never", "budget": _NO_LIMITS})
-        poll = await run_poll(sampler, policy, clr.key)
-        empty = Result(groups=[], candidates=[], calls=poll.calls)
-        result = result_of(poll, clr.key) if any(poll.candidates) else empty
-        return grade_result(result, case.inputs, case.gold, clr.key)
+        policy = clr.policy.model_copy(update={"k": k, "stop": "never", "budget": Budget()})
+        sampler = _Sampler(self, case, prompts, StageSampler(stages))
+        journal = QuestionJournal(None, policy.budget, in_threads=clr.key is not None)
+        return Job(policy, drawing_from(sampler, stages), journal)
+
+    def _grade(self, case: Case, job: Job, decision: Decision[Candidate]) -> Grade:
+        try:
+            result = result_of(decision, job.journal, self.clr._setup, job.stages.key)
+        except NoAnswerError as error:
+            if error.result is None:
+                raise
+            result = error.result
+        return grade_result(result, case.inputs, case.gold, job.stages.key)
 
 
 def require_service(calls: Sequence[Call], *, answered: bool) -> None:
@@ -85,13 +89,13 @@ class _Sampler:
     bench: Bench
     case: Case
     prompts: Prompts
-    live: LiveSampler
+    live: Sampler
 
     async def solve(self, index: int) -> Step:
         if self.case.candidates is None:
             key = (self.case, index, self.prompts["solve"])
             return await self.bench.once(key, lambda: self.live.solve(index))
-        given, m = self.case.candidates[index], self.live.m
+        given, m = self.case.candidates[index], self.bench.clr.m
         update: dict[str, object] = {"index": index, "claims": given.claims[:m]}
         if not (has_verdicts(given) and self.prompts["falsify"] == self.bench.start["falsify"]):
             update |= {"verdicts": awaiting_check(given.claims, m), "analysis": ""}

@@ -5,7 +5,7 @@ from typing import Any
 
 import dspy
 
-from clr_dspy.calls.exchange import ask
+from clr_dspy.calls.journal import SampleJournal
 from clr_dspy.calls.loop import run_sync
 from clr_dspy.optimize.grading import Grade, clipped
 from clr_dspy.optimize.metric import problem_text
@@ -13,6 +13,7 @@ from clr_dspy.optimize.plan import Case
 from clr_dspy.records import Call, Stage
 from clr_dspy.replies import split_fields, visible_text
 from clr_dspy.signatures.reading import UnusableReplyError
+from clr_dspy.stages.model import Question, Role
 
 _MIN_REPLY_TOKENS = 2048
 _MAX_INSTRUCTION_CHARS = 5000
@@ -56,31 +57,19 @@ def reflect(
     lm: dspy.BaseLM, stage: Stage, instructions: str, mistakes: Sequence[str], index: int
 ) -> tuple[Call, str | None]:
     """Make one call. There is no proposal if the reply was cut off, unreadable or too long."""
-    proposal = None
 
-    def read(reply: str, truncated: bool) -> dict[str, Any]:
-        nonlocal proposal
+    def read(reply: str, truncated: bool) -> tuple[str, dict[str, Any]]:
         sections = split_fields(visible_text(reply), list(Reflect.output_fields))
         text = sections.get("new_instructions", [""])[-1].strip()
         if truncated or not 0 < len(text) <= max(_MAX_INSTRUCTION_CHARS, len(instructions)):
             raise UnusableReplyError("unreadable", "the reply has no usable new instructions")
-        proposal = text
-        return {"diagnosis": sections.get("diagnosis", [""])[-1], "new_instructions": text}
+        return text, {}
 
     # A limit that suits verdicts would cut a whole prompt short.
     short = (lm.kwargs.get("max_tokens") or _MIN_REPLY_TOKENS) < _MIN_REPLY_TOKENS
     inputs = {"job": _JOBS[stage], "mistakes": "\n\n".join(mistakes), "current_instructions": instructions}
-    call, _ = run_sync(
-        ask(
-            dspy.Predict(Reflect),
-            lm,
-            inputs,
-            read,
-            stage=stage,
-            index=index,
-            rollout="reflect",
-            config={"max_tokens": _MIN_REPLY_TOKENS} if short else {},
-            claim_count=0,
-        )
-    )
-    return call, proposal
+    config = {"max_tokens": _MIN_REPLY_TOKENS} if short else {}
+    question = Question({stage: Role(dspy.Predict(Reflect), [lm])}, inputs, rollout="reflect", config=config)
+    journal = SampleJournal(stage, index)
+    proposal = run_sync(journal.run(lambda: question.ask(stage, read, 0)))
+    return journal.calls[0], proposal

@@ -36,7 +36,9 @@ def save_template(source: CLRModule | Template, path: str | os.PathLike[str]) ->
 
 def template_of(clr: CLRModule) -> Template:
     values = clr.template.model_dump()
-    for stage, predictor in (("solve", clr.solve), ("falsify", clr.falsify)):
+    for stage in ("solve", "falsify"):
+        if not isinstance(predictor := vars(clr).get(stage), dspy.Predict):
+            continue  # The user's own solver is no part of a template.
         values[stage]["instructions"] = predictor.signature.instructions
         if predictor.demos != demos_for(predictor.signature, values[stage]["examples"]):
             values[stage]["examples"] = _examples(predictor)

@@ -77,6 +77,7 @@ class Tuner:
         reflection_lm: dspy.BaseLM | None = None,
         seed: int = 0,
     ) -> None:
+        _require_tunable(clr)
         cases = cases_of(clr, data)
         recorded = any(case.candidates for case in cases)
         self.prompts = prompts or ("falsifier" if recorded else "both")
@@ -137,6 +138,23 @@ class Tuner:
             proposals=search.proposals,
             stopped=search.stopped,
             usage=self.usage,
+        )
+
+
+def _require_tunable(clr: CLRModule) -> None:
+    """The tuner counts one call a stage and scores the power-law vote, so it would mistune anything else."""
+    others = {
+        "aggregate": clr.aggregate,
+        "solver": "solver" in vars(clr),
+        "tools": clr.tools,
+        "checks": clr.checks,
+        "judge_lm": clr.judge_lms,
+        "falsifier_lm=False": "falsify" not in vars(clr),
+    }
+    if name := next((name for name, given in others.items() if given), None):
+        raise ConfigError(
+            f"the tuner cannot tune a module with {name}: tune one without it and pass on the template, "
+            "or use one of DSPy's optimisers"
         )
 
 

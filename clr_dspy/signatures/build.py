@@ -44,7 +44,7 @@ def solve_signature(task: Signature, template: Template, m: int, vote_on: Iterab
     if m:
         fields["claims"] = _output(text.asking_for(m))
     instructions = text.instructions if m else template.plain.instructions
-    if own := _own_instructions(task):
+    if own := own_instructions(task):
         instructions = f"{own}\n\n{instructions}"
     return _signature(fields, instructions, "Solve")
 
@@ -58,6 +58,19 @@ def extract_signature(task: Signature, template: Template, m: int, vote_on: Iter
         **deepcopy(task.input_fields),
         "solution": (str, dspy.InputField(desc=text.solution)),
         **_described_outputs(task, vote_on, text.answer),
+        "claims": _output(text.asking_for(m)),
+    }
+    return _signature(fields, _with_task(text.instructions, task), "Extract")
+
+
+def claims_signature(task: Signature, template: Template, m: int) -> Signature:
+    """`inputs, solution -> claims`, for a solution whose outputs are known."""
+    text, name = template.extract, "solution"
+    while name in task.input_fields:
+        name = f"new_{name}"
+    fields = {
+        **deepcopy(task.input_fields),
+        name: (str, dspy.InputField(desc=text.solution)),
         "claims": _output(text.asking_for(m)),
     }
     return _signature(fields, _with_task(text.instructions, task), "Extract")
@@ -98,7 +111,7 @@ def _described_outputs(task: Signature, vote_on: Iterable[str], description: str
     return outputs
 
 
-def _own_instructions(task: Signature) -> str:
+def own_instructions(task: Signature) -> str:
     """What the user wrote, as opposed to the sentence that DSPy makes up from the field names."""
     return (
         "" if task.instructions == dspy.Signature(deepcopy(task.fields)).instructions else task.instructions
@@ -106,7 +119,7 @@ def _own_instructions(task: Signature) -> str:
 
 
 def _with_task(instructions: str, task: Signature) -> str:
-    own = _own_instructions(task)
+    own = own_instructions(task)
     return f"{instructions}\n\nFor reference, the solver's task was:\n{own}" if own else instructions
 
 

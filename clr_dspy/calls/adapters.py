@@ -1,0 +1,116 @@
+"""Brings the calls of any `dspy.Predict` to the journal, by standing in for the adapter and the LM."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import dspy
+from dspy.lm15 import Request, Response
+
+from clr_dspy.calls.identity import sample_config
+from clr_dspy.calls.journal import Bypassed, Journal
+from clr_dspy.calls.loop import in_thread, run_async, run_sync
+from clr_dspy.calls.prices import OWN_PRICES
+
+
+class CallFailedError(dspy.LMError):  # type: ignore[misc]
+    """A call of the user's own module gave no whole reply. The journal holds the cause."""
+
+
+class StandIn:
+    """Passes for an LM while an adapter prepares its request."""
+
+    def __init__(self, lm: dspy.BaseLM) -> None:
+        self._lm = lm
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._lm, name)
+
+
+class _JournalledLM(StandIn):
+    def __call__(self, request: Any = None, *args: Any, **options: Any) -> Any:
+        if not isinstance(request, Request):
+            return self._lm(request, *args, **options)
+        return run_sync(self._send(request, options))
+
+    async def acall(self, request: Any = None, *args: Any, **options: Any) -> Any:
+        if not isinstance(request, Request):
+            return await self._lm.acall(request, *args, **options)
+        return await run_async(self._send(request, options))
+
+    async def _send(self, request: Request, options: dict[str, Any]) -> Response:
+        call, response = await dspy.settings.clr_journal.send(self._lm, request, options, "program", 0)
+        if call.failure:
+            # `dspy.ReAct` and others shorten their prompt on this error.
+            error = dspy.ContextWindowExceededError if call.failure.kind == "context" else CallFailedError
+            raise error(message=call.failure.message)
+        return response
+
+
+class Watcher:
+    """The adapter around users' code. It hands the user's own adapter an LM that calls through the journal.
+
+    It keeps its state in the context, since `dspy.Refine` derives a class from the adapter's and makes a new one.
+    """
+
+    def __call__(self, lm: Any, lm_kwargs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        with _inner_adapter(lm) as adapter:
+            return adapter(*_journalled(lm, lm_kwargs), *args, **kwargs)
+
+    async def acall(self, lm: Any, lm_kwargs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        with _inner_adapter(lm) as adapter:
+            return await adapter.acall(*_journalled(lm, lm_kwargs), *args, **kwargs)
+
+
+@contextmanager
+def watching(journal: Journal, config: dict[str, Any] | None = None) -> Iterator[None]:
+    """Send the calls of every `dspy.Predict` to the journal, with these settings added."""
+    adapters, adapter = dspy.settings.get("clr_adapters", ()), dspy.settings.adapter
+    with dspy.context(
+        adapter=Watcher(),
+        clr_adapters=adapters if type(adapter) is Watcher else (*adapters, adapter),
+        clr_config=config or {},
+        clr_journal=journal,
+        usage_tracker=Bypassed(journal, dspy.settings.usage_tracker),
+    ):
+        yield
+
+
+@contextmanager
+def _inner_adapter(lm: Any) -> Iterator[Any]:
+    *outer, adapter = dspy.settings.clr_adapters
+    if isinstance(lm, StandIn) and not isinstance(lm, _JournalledLM):
+        adapter = prompt_adapter(adapter)
+    with dspy.context(clr_adapters=tuple(outer)):
+        yield adapter or dspy.XMLAdapter(use_native_function_calling=True)
+
+
+def _journalled(lm: Any, config: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    if isinstance(lm, StandIn):
+        return lm, config
+    config = {**config, **dspy.settings.clr_config}
+    asked = {**lm.kwargs, **config}
+    rollout = dspy.settings.clr_journal.scoped(asked.get("rollout_id"))
+    sample = sample_config(lm, config, rollout, "program", 0) | dict.fromkeys(OWN_PRICES)
+    return _JournalledLM(lm), sample | {"n": asked.get("n") or asked.get("num_generations") or 1}
+
+
+def prompt_adapter(configured: Any) -> Any:
+    """The adapter that writes our own prompts. JSON would corrupt LaTeX, so that one alone is replaced."""
+    return dspy.XMLAdapter() if configured is None or isinstance(configured, dspy.JSONAdapter) else configured
+
+
+async def run_users(work: Callable[[], Any], loop: asyncio.AbstractEventLoop | None) -> Any:
+    """Run a user's function away from the shared loop: on a thread, or on the caller's `loop` if it is async."""
+    value = await in_thread(work)
+    if not inspect.isawaitable(value):
+        return value
+    if loop:
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(_awaited(value), loop))
+    return await in_thread(lambda: asyncio.run(_awaited(value)))
+
+
+async def _awaited(value: Awaitable[Any]) -> Any:
+    return await value

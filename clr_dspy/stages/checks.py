@@ -1,0 +1,82 @@
+"""Users' checks as a falsifier. They run as soon as a solution exists, and can only refute."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from clr_dspy.calls.adapters import run_users, watching
+from clr_dspy.calls.journal import current
+from clr_dspy.records import BY_CHECKS, Candidate, Verdict
+from clr_dspy.stages.model import Question
+from clr_dspy.stages.users import described, name_of
+
+Check = Callable[[dict[str, Any], Candidate], Any]
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A solver whose solutions have been through the checks. `final` says that no model will check them after."""
+
+    solver: Callable[[int], Awaitable[Candidate | None]]
+    question: Question
+    checks: Sequence[Check]
+    final: bool
+
+    async def __call__(self, index: int) -> Candidate | None:
+        candidate = await self.solver(index)
+        if candidate is None:
+            return None
+        current().stage = "falsify"  # The label of any call that a check makes.
+        for check in self.checks:
+            candidate = await self._apply(check, candidate)
+            if candidate.rejected_by:
+                return candidate
+        return _marked(candidate, Verdict(status="unchecked", source=BY_CHECKS)) if self.final else candidate
+
+    async def _apply(self, check: Check, candidate: Candidate) -> Candidate:
+        journal, name = current(), name_of(check)
+        try:
+            with watching(journal):
+                said = await run_users(
+                    partial(check, dict(self.question.inputs), candidate), self.question.loop
+                )
+            listed = isinstance(said, list | tuple)
+            if listed and len(said) not in (len(candidate.claims), len(candidate.verdicts)):
+                raise ValueError(f"it returned {len(said)} verdicts for {len(candidate.claims)} claims")
+        except Exception as error:
+            journal.error = error
+            journal.warn(f"the check '{name}' raised, which counts as False: {described(error)}")
+            return _rejected(candidate, name, f"raised {described(error)}")
+        if not listed:
+            objection = _objection(said, name)
+            return _rejected(candidate, name, objection.reason) if objection else candidate
+        verdicts = list(candidate.verdicts)
+        for place, value in enumerate(said[: len(candidate.claims)]):
+            if (objection := _objection(value, name)) and verdicts[place].status != "refuted":
+                verdicts[place] = objection
+        return candidate.model_copy(update={"verdicts": verdicts})
+
+
+def _objection(said: Any, name: str) -> Verdict | None:
+    if isinstance(said, Verdict):
+        return said.model_copy(update={"source": name}) if said.status == "refuted" else None
+    # Compared by value, since NumPy's and SQLite's truth values are no bools.
+    if said is None or ((hasattr(said, "__index__") or hasattr(said, "dtype")) and said in (True, False)):
+        return None if said is None or said else Verdict(status="refuted", source=name)
+    raise TypeError(
+        f"the check '{name}' returned a {type(said).__name__}; "
+        "it must return True, False, None, or a list with a bool or Verdict for each claim"
+    )
+
+
+def _rejected(candidate: Candidate, name: str, reason: str) -> Candidate:
+    verdict = Verdict(status="unchecked", reason=reason or "the whole solution was rejected", source=name)
+    return _marked(candidate, verdict).model_copy(update={"rejected_by": name})
+
+
+def _marked(candidate: Candidate, verdict: Verdict) -> Candidate:
+    """Give this verdict to the claims that are still waiting for one."""
+    waiting = Verdict(status="unchecked")
+    verdicts = [verdict if old == waiting else old for old in candidate.verdicts]
+    return candidate.model_copy(update={"verdicts": verdicts})

@@ -1,0 +1,43 @@
+"""Helpers around users' functions: their names and errors as text, and a memory for their key."""
+
+import os
+from collections.abc import Hashable
+from contextlib import suppress
+from typing import Any
+
+from clr_dspy.calls.keys import SECRET_NAME
+from clr_dspy.voting import Key
+
+_MESSAGE_CHARS = 300
+
+
+def name_of(function: Any) -> str:
+    inner = getattr(function, "func", function)  # A `functools.partial` has no name of its own.
+    return str(getattr(inner, "__name__", type(inner).__name__))
+
+
+def described(error: BaseException) -> str:
+    text = " ".join(redacted(str(error)).split())
+    return f"{type(error).__name__}: {text[:_MESSAGE_CHARS]}".removesuffix(": ")
+
+
+def redacted(text: str) -> str:
+    for name, value in os.environ.items():
+        if SECRET_NAME.search(name) and len(value) >= 8:
+            text = text.replace(value, "***")
+    return text
+
+
+def remembering(key: Key) -> Key:
+    """The same key, computed once for each distinct answer. Answers need not be hashable."""
+    known: list[tuple[Any, Hashable]] = []
+
+    def remembered(answer: Any) -> Hashable:
+        for seen, value in known:
+            with suppress(ValueError, TypeError):  # Arrays have no one truth value.
+                if seen is answer or (type(seen) is type(answer) and seen == answer):
+                    return value
+        known.append((answer, key(answer)))
+        return known[-1][1]
+
+    return remembered

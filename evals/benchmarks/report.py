@@ -56,7 +56,7 @@ def calls(arm, index, skill):
 
 def write_run(folder, problems, k):
     with open_run(folder) as log:
-        log.append(HeaderLine(identity={"solver": [{"model": "made-up"}]}))
+        log.append(HeaderLine(identity={"solver": [{"model": "a made-up model"}]}))
         log.append(PlanLine(policy=Policy(k=k, m=M), repeats=1, baseline=True))
         for name in map(str, range(problems)):
             log.append(ProblemLine(id=name, question=paragraph(3), gold="1"))

@@ -51,7 +51,7 @@ def visit(browser):
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
-    problems = {**SMALL, "faults & more": [(["7:vu", "7:ll", r"\frac{1}{3}:rm"], ["1"] * 6)]}
+    problems = {**SMALL, "a/b+c": [(["7:vu", "7:ll", r"\frac{1}{3}:rm"], ["1"] * 6)]}
     return write_report(write_run(tmp_path_factory.mktemp("run"), problems, k=3, m=2, text="Half is $x^2$"))
 
 
@@ -94,7 +94,7 @@ def test_a_problem_shows_its_answers_weights_refutations_and_best_solutions(visi
 
 
 def test_valid_unreadable_and_unchecked_claims_stay_apart(visit, report):
-    page = visit(report, link="#problem=faults%20%26%20more")
+    page = visit(report, link="#problem=a/b+c")
     answer = page.locator(".answer").first
     expect(answer.locator("> summary")).to_contain_text(
         "(partly estimated), 2 votes; claims: 1 unreadable, 2 unchecked"
@@ -193,7 +193,7 @@ def test_search_covers_problems_answers_and_claims(visit, program_report):
     for words, found in {
         "RIVERS": "Problem: On rivers",
         "lisbon": "Solution 1, answer: Lisbon",
-        "so 6*7=41": "Solution 1, claim: So",
+        "so 6*7=41": "Solution 1, claim for Lisbon: So",
         "aubergine": "pad aubergine",  # Beyond the cut.
         "capitals lisbon": "Problem: On capitals",
     }.items():

@@ -64,7 +64,8 @@ async function applyFilters() {
 }
 
 async function followLink() {
-  const trial = trials.find(({ id }) => `#${id}` === location.hash);
+  const parsed = (link) => new URLSearchParams(link).toString(); // A typed link may lack the escapes.
+  const trial = trials.find(({ id }) => parsed(id) === parsed(location.hash.slice(1).replaceAll("+", "%2B")));
   if (!trial) return;
   if (trial.hidden) {
     filters.reset();

@@ -58,7 +58,8 @@ class Plots:
         if not self._trials:
             return []
         with matplotlib.rc_context():
-            matplotlib.rc(("text", "xtick", "ytick"), color=_INK)
+            for part in ("text", "xtick", "ytick"):
+                matplotlib.rc(part, color=_INK)
             matplotlib.rc("axes", labelcolor=_INK, edgecolor=_INK)
             plots = [self._against(figures, "calls", 1), self._against(figures, "tokens", 2)]
             return [*plots, self._calibration(), self._coverage()] if self._steps.any() else plots

@@ -81,7 +81,7 @@ def _texts(trial: TrialView) -> Iterator[tuple[str, str | None]]:
         for candidate in (solution.candidate for solution in answer.solutions):
             place = f"Solution {candidate.index + 1}"
             yield f"{place}, answer", str(candidate.answer)
-            yield from ((f"{place}, claim", claim.text) for claim in candidate.claims)
+            yield from ((f"{place}, claim for {answer.text:.30}", claim.text) for claim in candidate.claims)
 
 
 def packed(text: str) -> str:

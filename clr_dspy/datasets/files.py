@@ -153,7 +153,7 @@ def _table(path: Path, columns: Columns) -> Iterator[Record]:
                 header = cells
                 if twice := [name for name in header if columns.wants(name) and header.count(name) > 1]:
                     raise DataError(f"row {number}: two columns are called {shown(twice[0])}; rename one")
-            elif number > header_row and cells != header:
+            elif number > header_row and cells not in (header, ["```"]):  # A pasted table ends in a fence.
                 if len(cells) > len(header):
                     raise DataError(
                         f"row {number}: {len(cells)} cells under {len(header)} column names; "

@@ -28,6 +28,7 @@ SAVED = {
     "pandas.csv": ',question,answer\n0,"Add 2, 3; café?",5.0\n1,Half of 1?,0.5\n',
     "joined.csv": CSV.replace("Half", "question,answer\nHalf"),
     "pasted.csv": CSV.replace(" ", "\xa0"),
+    "fenced.csv": f"```csv\n{CSV}```\n",
     "clean.jsonl": JSONL,
     "gaps.jsonl": "\ufeff\n" + JSONL.replace("\n", "\r\n\r\n") + "{}\n",
     "mixed_case.jsonl": JSONL.replace("question", "Question", 1),

@@ -5,8 +5,8 @@ from decimal import Context
 from fractions import Fraction
 from itertools import product
 
-from clr_dspy.answers.evaluation import Evaluator
-from clr_dspy.checks.readings import Value, compute, readings, spell, value_of
+from clr_dspy.checks.readings import Calculator, Value, readings, spell
+from clr_dspy.checks.shorthand import explains, is_other_notation
 from clr_dspy.checks.sides import Equation, is_lone_number
 from clr_dspy.checks.tokens import Token
 from clr_dspy.checks.units import can_drop_units, converts
@@ -18,24 +18,26 @@ _QUOTIENT = re.compile(r"(?<![\d.^])(\d+) ?/ ?(\d+)(?![\d.^!])|\\frac\{(\d+)\}\{
 _SHOWN_DIGITS = 30
 
 
-def correction(equation: Equation, evaluator: Evaluator) -> str | None:
+def correction(equation: Equation, calculator: Calculator) -> str | None:
     """A reason such as "12 * 7 is 84, not 86", or None if the equation may be true."""
     left, right = equation.left, equation.right
     texts = list(readings(left)), list(readings(right))
-    if not all(texts) or not can_drop_units(left, right) or _is_shorthand(left, right):
+    if not all(texts) or not can_drop_units(left, right) or is_other_notation(equation):
         return None
-    ours, theirs = (compute(side[0], evaluator) for side in texts)
+    ours, theirs = (calculator.compute(side[0]) for side in texts)
     if ours is None or theirs is None or ours == theirs or converts(left, right, ours, theirs):
         return None
-    values = {text: value_of(text, evaluator) for side in texts for text in side}
+    values = {text: calculator.value_of(text) for side in texts for text in side}
     for first, second in product(*texts):
         one, other = values[first], values[second]
         if not one or not other or _may_agree(first, one, second, other):
             return None
-    if _runs_on(equation, ours, evaluator) or _is_percentage(equation, ours, theirs):
+    if _runs_on(equation, ours, calculator) or explains(equation, ours, theirs):
         return None
-    if is_lone_number(right) and compute(_QUOTIENT.sub(_floor, texts[0][0]), evaluator) == theirs:
+    if is_lone_number(right) and calculator.compute(_QUOTIENT.sub(_floor, texts[0][0])) == theirs:
         return None  # 17 / 5 * 5 = 15, by integer division
+    if calculator.is_spent():  # so a reading above may have gone untried
+        return None
     return _reason(right, theirs, left, ours) if is_lone_number(left) else _reason(left, ours, right, theirs)
 
 
@@ -53,33 +55,13 @@ def _floor(quotient: re.Match[str]) -> str:
     return f"({top // bottom})" if top > bottom > 0 else quotient[0]
 
 
-def _is_shorthand(left: list[Token], right: list[Token]) -> bool:
-    """Whether signs that look like arithmetic may mean something else."""
-    ours, theirs = spell(left), spell(right)
-    for text in (ours, theirs):
-        # "80 + 25%" adds a quarter of 80.
-        if re.search(r"[-+] ?[\d.]+ ?%(?! ?\*)", text) and re.search(r"[\d.](?![\d.]| ?%)", text):
-            return True
-    # A range: "pages 10-20 = 11 pages", "2 * 3-4 = 6-8".
-    span = re.fullmatch(r"(\d{1,9})-(\d{1,9})", ours) or re.fullmatch(r"(\d{1,9})-(\d{1,9})", theirs)
-    if span and int(span[1]) < int(span[2]) and not theirs.startswith("-"):
-        return True
-    bits = re.fullmatch(r"(\d+) \^ (\d+)", ours)  # exclusive or
-    if bits and str(int(bits[1]) ^ int(bits[2])) == theirs:
-        return True
-    if all(re.fullmatch(r"(?:\(\d\d+\))+", text) for text in (ours, theirs)):  # permutations, as cycles
-        return True
-    # A Legendre symbol.
-    return bool(re.match(r"\( ?(?:\\frac|-?\d+/\d+\))", ours) and re.fullmatch(r"-?[01]", theirs))
-
-
 def _may_agree(first: str, one: Value, second: str, other: Value) -> bool:
     gap = abs(one.exact - other.exact)
     if _is_rounding(second, other.exact, first, one) or _is_rounding(first, one.exact, second, other):
         return True
     inexact = any(re.search(r"[.π]|sqrt|log|\^ ?[({]", text) for text in (first, second))
     noise = _FLOAT_ERROR * abs(one.exact) if inexact else 0
-    if ("π" in first) != ("π" in second):
+    if ("π" in first) != ("π" in second) or "22/7" in first:
         noise = _PI_ERROR * abs(one.exact)
     return gap <= noise or gap < one.slack + other.slack
 
@@ -102,7 +84,7 @@ def _is_rounding(text: str, result: Fraction, source: str, value: Value) -> bool
     return False
 
 
-def _runs_on(equation: Equation, result: Fraction, evaluator: Evaluator) -> bool:
+def _runs_on(equation: Equation, result: Fraction, calculator: Calculator) -> bool:
     """Whether the right side goes on from the left's result, as in "3 + 4 = 7 * 2 = 14"."""
     right = equation.right
     if is_lone_number(right):
@@ -114,21 +96,16 @@ def _runs_on(equation: Equation, result: Fraction, evaluator: Evaluator) -> bool
             cuts.append(at)
     parts = [right[:cut] for cut in cuts[:3]] + [right[cut + 1 :] for cut in cuts[-1:]]
     if equation.after[:1] and equation.after[0].kind == "equals" and equation.left[0].kind != "open":
-        parts.append([token for token in right if token.kind == "number"][:1])  # 4 + 5 = sqrt(9) = 3
+        numbers = [[token] for token in right if token.kind == "number"]
+        parts += numbers[:3]  # 4 + 5 = sqrt(9) = 3, and 4 + 5 = 20 - 9 - 1 = 10
+        parts.append(right[-3:])  # 1/2 + 1/4 = 8 * 3/4 = 6
     for text in (text for part in parts for text in readings(part)):
-        value = compute(text, evaluator)
+        value = calculator.compute(text)
         if value is not None and (
             value == result or _is_rounding(text, value, "", Value(result, Fraction(0)))
         ):
             return True
     return False
-
-
-def _is_percentage(equation: Equation, ours: Fraction, theirs: Fraction) -> bool:
-    """Whether a percent sign may be left out, as in "the percentage is 1/4 = 25"."""
-    if not any("percent" in token.text.lower() or token.text == "%" for part in equation for token in part):
-        return False
-    return abs(ours * 100 - theirs) < 1 or abs(theirs * 100 - ours) < 1
 
 
 def _show(value: Fraction) -> str:

@@ -5,7 +5,7 @@ import re
 from clr_dspy.checks.sides import Equation, has_unit
 from clr_dspy.checks.tokens import Token
 
-_NUMBER_WORD = "two|three|four|five|six|seven|eight|nine|eleven|twelve|sixteen|twenty|sixty"
+_NUMBER_WORD = "two|three|four|five|six|seven|eight|nine|eleven|twelve|[a-z]+teen|twenty|sixty"
 _OPERATOR = r"(?:[-+*/×÷^·]|\\(?:ast|times|cdot))"
 _OPERATION = "operation|operator|addition|multiplication"
 _FORMULA = r"(?:(?! [a-z]{3,} )[^=,.$]){0,30}"
@@ -15,14 +15,19 @@ _OTHER_ARITHMETIC = re.compile(
       \b(?:[pb]?mod(?:ulo|ulus|ular|uli)?(?![a-z])|congruen(?:ce|t\ to\ \W{{0,3}}\d)|residues?\b|equiv\b) | ≡
     | \bremainders?\b[^.?]{{0,300}}\bdivi | \bdivi[^.?]{{0,300}}\bremainder
     | \b(?:units?'?|ones'?|last|final|rightmost|tens)\ (?:\w+\ ){{0,2}}(?:digit|place) | \bdigital\ root | \bparity
-    | \b(?:finite|galois|prime)\ field | \bfield\ (?:of|with)\ \S+\ elements | \bcharacteristic\ \W{{0,2}}[\dp]\b
+    | \b(?:finite|galois|prime)\ field | \bfield\ (?:of|with)\ \S+\ elements
+    | \bcharacteristic\ \W{{0,2}}(?:[\dp]|two)\b
     | \bgf\ ?\( | \b[zf]\}}?_ | \bz\}}?\ ?/ | [ℤ𝔽] | \bclock | \b[ap]\.m\. | \d\ ?[ap]m\b[^.]{{0,80}}=
+    | \b(?:rsa|checksum|check\ digit|cipher|day\ of\ the\ week)\b
     # Other bases.
     | \bbases?[-\ ]\W{{0,2}}(?:\d|[bnk]\b|(?:{_NUMBER_WORD})\b) | \b(?:number|what|which|another|other|some)\ base
-    | \b(?:binary|ternary|octal|duodecimal|hex|hexadecimal|radix)\b | (?<![a-z_^\d])\d{{1,40}}\)?_\{{?[\d\\a-z]
+    | \b(?:binary|ternary|quaternary|quinary|senary|octal|duodecimal|hex|hexadecimal|radix)\b
+    | (?<![a-z_^\d])\d{{1,40}}\)?_\{{?[\d\\a-z]
+    # Sums that are not meant to be exact.
+    | \bestimate\ (?:the\ )?(?:sum|product|difference|quotient)
     # Other meanings of the operators.
     | \b(?:xor|bitwise|boolean|overflows?|wraps?\ around|tropical|nim|concatenat\w+|legendre|jacobi|cryptarithm)\b
-    | \b(?:u?int\d+|\d+-bit|floating.point|integer\ (?:division|arithmetic))\b
+    | \b(?:u?int\d+|\d+-bit|unsigned|floating.point|integer\ (?:division|arithmetic))\b
     | \bcycle\ notation | \b(?:cyclic|symmetric)\ group | \bredefin
     | \b(?:defin|new\b|custom|special|strange)[^.?]{{0,60}}\b(?:arithmetic|{_OPERATION})
     | \b(?:{_OPERATION}|symbol|sign)s?\b[^.?]{{0,60}}\b(?:defined|swapped|interchanged|means?)\b
@@ -43,7 +48,9 @@ _DISOWNS = re.compile(
     | \b(?:mistak|erro[rn]|typo\b|miscalculat|flaw|bogus|violat|reject|extraneous|ruled?\ out|exclud|discard)
     | \b(?:refut|disprov|counterexample|whether|pretend|imagine|hypothe|unless|otherwise|instead|rather)
     | \b(?:claim(?:s|ed|ing)|wr[io]tes?|says?|said|asserts?|thinks?|thought|believe[sd]?|alleged|supposedly)\b
-    | \b(?:remainder|quotient|left\ ?over|carry|borrow\w*\ (?:a\ )?(?:1|one)\b)
+    | \b(?:according\ to|misread|overcharg|undercharg|oops|wait[,.!]|correct\ (?:value|result)\ is|a\ lie\b|nobody|faux)
+    | \b(?:unsolvable|displays|reciprocal\ (?!of)|inverting)
+    | \b(?:remainder|quotient|left\ ?over|carry|borrow\w*\ (?:a\ )?(?:1|one)\b|a\ borrow\b|compounded|as\ strings)
     | [?✗✘❌⊥¬] | \\(?:bot|neg|lnot)
     """,
     re.VERBOSE,
@@ -57,16 +64,26 @@ _SUPPOSES = re.compile(
 )
 _SUPPOSES_THIS = re.compile(
     r"\b(?:if|suppos\w+|assum\w+|not|never|\w+n't)\b(?:(?!\bthen\b)[^,:;]|,\d)*$"
+    r"|^\W*(?:were|had) (?:it|he|she|we|they|this|that)\b|\beither\b|\b(?:check|verify|see) that ?¦?$"
     r"|\bwould (?:\w+ )?(?:give|mean|imply|require|force|yield|lead|follow|read)|\b(?:force|require)s? ?¦?$"
 )
 _CONDITIONAL = re.compile(
     r"\b(?:would|could|might|suppose|assume)\b|\b(?:need|must have|want)s?(?: that)? ?¦?$"
 )
-_DENIES_THIS = re.compile(r"^(?:\W|which|that|this|it|but)*(?:is|does|can|was)(?: ?not|n't| never)")
+_DENIES_THIS = re.compile(
+    r"^(?:\W|which|that|this|it|but)*(?:(?:is|does|can|was)(?: ?not|n't| never)|only if|iff\b|or\b[^.,]*=)"
+)
+# A value that is put into an equation may turn out not to solve it.
+_TRIES = re.compile(r"\b(?:substitut|plug|check|verif|equations?\b|both sides|satisf|goal\b|to show\b)|^\W*does\b")
+# These say that the result has been through a step that the left side does not show.
+_ADJUSTED = re.compile(
+    r"\b(?:with|including|after|when) (?:\S+ ){0,2}(?:tax|tip\b|discount|doubl|tripl|halv|squar)"
+    r"|\b(?:on average|inclusive|both ends)"
+)
 
 
 def changes_arithmetic(text: str) -> bool:
-    """Whether a text speaks of modular arithmetic, another base, or operators with a meaning of their own."""
+    """Whether a text speaks of modular arithmetic, another base, estimates or operators of its own."""
     return bool(_OTHER_ARITHMETIC.search(text.lower()))
 
 
@@ -80,9 +97,14 @@ def is_asserted(equation: Equation) -> bool:
     sentence = f"{lead} {_text(equation.right)} {re.split(r'[.¶] ', tail)[0]}"
     if _SUPPOSES_THIS.search(lead) or _DENIES_THIS.search(tail) or _APPROXIMATES.search(sentence):
         return False
+    if _ADJUSTED.search(f"{_text(equation.right)}{tail}"[:80]):
+        return False
     # "If he buys 3, he would pay 3 * 4 = $13" is a story's sum. Without a unit, it may be a proof's dead end.
     if has_unit(equation.left + equation.right):
         return True
+    # "Substituting, y = 2 * 3 = 7" computes y. "Substituting, 2 * 3 = 7" may be a test that failed.
+    if _TRIES.search(lead) and not any(token.kind == "equals" for token in equation.before[-1:]):
+        return False
     has_variable = any(token.kind == "unknown" and token.text.isalpha() for token in equation.before)
     tries_a_value = has_variable and _SUPPOSES.search(_text(equation.before))
     return not (tries_a_value or _CONDITIONAL.search(lead) or _DENIES.search(f"{lead} {tail}"))

@@ -5,9 +5,9 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from clr_dspy.answers.evaluation import Evaluator
 from clr_dspy.checks.comparing import correction
 from clr_dspy.checks.context import changes_arithmetic, is_asserted
+from clr_dspy.checks.readings import Calculator
 from clr_dspy.checks.sides import Equation, find_equations
 from clr_dspy.checks.tokens import tokenise
 from clr_dspy.records import Candidate, Verdict
@@ -52,7 +52,7 @@ def _is_ordinary(problem: str) -> bool:
 def _false_equations(text: str) -> Iterator[tuple[Equation, str]]:
     if len(text) > MAX_CLAIM:
         return
-    evaluator = Evaluator()  # one budget of work for the whole text
+    calculator = Calculator()  # one budget of work for the whole text
     for equation in islice(find_equations(tokenise(text)), MAX_EQUATIONS):
-        if reason := correction(equation, evaluator):
+        if reason := correction(equation, calculator):
             yield equation, reason

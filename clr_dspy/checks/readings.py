@@ -12,11 +12,17 @@ from clr_dspy.answers.syntax import parse
 from clr_dspy.checks.tokens import Token
 
 MAX_DIGITS = 300  # of one number as written
+_BUDGET = 12_000  # characters parsed for one claim
+_PRICE = 20  # of starting the parser, in characters
 _ENGLISH = re.compile(r"(?:[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*|0|(?=\.))(?:\.\d+)?(?:[eE][-+]?\d+)?")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 _SPELLINGS = {"x": "*", "X": "*", "×": "*", "pi": "π", "percent": "%", "per cent": "%"}
 _DECIMAL = re.compile(r"\d*\.(\d+)")
 _TIGHT_FRACTION = re.compile(r"(?<![\d.}!])([\d.]+)/([\d.]+)(?![\d.^!])")
+_SCIENTIFIC = re.compile(r"(?<![\d.^])[\d.]+ ?\* ?10 ?\^ ?(?:-?\d+|\{-?\d+\}|\(-?\d+\))")
+_ONE_QUOTIENT = re.compile(r"^([-+*\d. ]+)/([-+*\d. ]+)$")
+# A repeating decimal, a date, or a tower, logarithm or root whose reach is unclear.
+_UNCLEAR = re.compile(r"\.\d+\(\d+\)|\d/\d\d?/\d{4}|\^\d+\^|\\log_\S+ [\d.]+ ?[*/]|\\sqrt \d+[-+]\d")
 _DIVISOR = re.compile(r"/ ?((?:[\d.]+!?\*)+[\d.]+!?)")
 
 
@@ -36,7 +42,7 @@ def spell(side: list[Token]) -> str:
 def readings(side: list[Token]) -> Iterator[str]:
     """A side as the parser takes it: the usual reading first, or none if that is in doubt."""
     usual = _with_plain_numbers(side, {})
-    if usual is None or re.search(r"\.\d+\(\d+\)|\d/\d\d?/\d{4}", usual):  # a repeating decimal, or a date
+    if usual is None or _UNCLEAR.search(usual):
         return
     swapped = _with_plain_numbers(side, _SWAP_MARKS)
     texts = [usual, swapped or usual]  # 1.200 is a thousand and more in German
@@ -44,6 +50,9 @@ def readings(side: list[Token]) -> Iterator[str]:
         lambda text: text.replace("%", ""),  # 1/4 * 100 = 25%
         lambda text: _TIGHT_FRACTION.sub(r"(\1/\2)", text),  # 6 / 1/2 = 12
         lambda text: _DIVISOR.sub(r"/(\1)", text),  # 12 / 2*3 = 2
+        lambda text: _SCIENTIFIC.sub(r"(\g<0>)", text) if "/" in text else text,  # 6*10^8 / 2*10^4 = 3*10^4
+        lambda text: _ONE_QUOTIENT.sub(r"(\1)/(\2)", text),  # 10 + 20 / 2 = 15
+        lambda text: re.sub(r"\^(\d+[-+]\d+)$", r"^(\1)", text),  # 2^10-1 = 512
         lambda text: text.removesuffix("!"),  # 3 + 4 = 7!
         lambda text: re.sub(r"\b(\d+)-(\d/\d+)\b", r"(\1+\2)", text),  # 3/2 = 1-1/2
     ):
@@ -64,35 +73,47 @@ def _with_plain_numbers(side: list[Token], marks: dict[int, int]) -> str | None:
     return spell(plain)
 
 
-def compute(text: str, evaluator: Evaluator) -> Fraction | None:
-    """The value of a real expression, or None. An irrational one is good to hundreds of digits."""
-    # With spaces around its operators, `prepare` takes no expression for a date or a ± sign.
-    text = re.sub(r"(?<![eE*])([-+/])", r" \1 ", text)
-    if r"\sqrt[" not in text:
-        text = text.replace("[", "(").replace("]", ")") if re.search(r"\[[^\]]*[-+]", text) else text
-    prepared = prepare(f"{{{text}}}")
-    tree = parse(prepared) if prepared else None
-    if tree is None or tree.variables():
-        return None
-    with _LOCK:
-        value = evaluator.evaluate(tree, 0)
-        return None if value is None or value.imag else Fraction(*value.as_integer_ratio())
+class Calculator:
+    """Computes the sides of one claim. Its budget counts work, not time, so verdicts are repeatable."""
 
+    def __init__(self) -> None:
+        self._evaluator = Evaluator()
+        self._characters = _BUDGET
 
-def value_of(text: str, evaluator: Evaluator) -> Value | None:
-    """Compute a side, then again with each decimal that may be rounded moved by its last place."""
-    exact = compute(text, evaluator)
-    if exact is None:
-        return None
-    slack = Fraction(0)
-    for match in _DECIMAL.finditer(text):
-        if _may_be_rounded(match[0]):
-            moved = f"{text[: match.start()]}{{{match[0]} + 1e-{len(match[1])}}}{text[match.end() :]}"
-            other = compute(moved, evaluator)
-            if other is None:
-                return None
-            slack += abs(other - exact)
-    return Value(exact, slack)
+    def is_spent(self) -> bool:
+        return self.compute("1") is None
+
+    def compute(self, text: str) -> Fraction | None:
+        """The value of a real expression, or None. An irrational one is good to hundreds of digits."""
+        self._characters -= len(text) + _PRICE
+        if self._characters < 0:
+            return None
+        # With spaces around its operators, `prepare` takes no expression for a date or a ± sign.
+        text = re.sub(r"(?<![eE*])([-+/])", r" \1 ", text)
+        if r"\sqrt[" not in text:
+            text = text.replace("[", "(").replace("]", ")") if re.search(r"\[[^\]]*[-+]", text) else text
+        prepared = prepare(f"{{{text}}}")
+        tree = parse(prepared) if prepared else None
+        if tree is None or tree.variables():
+            return None
+        with _LOCK:
+            value = self._evaluator.evaluate(tree, 0)
+            return None if value is None or value.imag else Fraction(*value.as_integer_ratio())
+
+    def value_of(self, text: str) -> Value | None:
+        """Compute a side, then again with each decimal that may be rounded moved by its last place."""
+        exact = self.compute(text)
+        if exact is None:
+            return None
+        slack = Fraction(0)
+        for match in _DECIMAL.finditer(text):
+            if _may_be_rounded(match[0]):
+                moved = f"{text[: match.start()]}{{{match[0]} + 1e-{len(match[1])}}}{text[match.end() :]}"
+                other = self.compute(moved)
+                if other is None:
+                    return None
+                slack += abs(other - exact)
+        return Value(exact, slack)
 
 
 def _may_be_rounded(decimal: str) -> bool:

@@ -1,5 +1,6 @@
 """Find the equations among a claim's tokens whose two sides are whole and purely numeric."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import pairwise, takewhile
 from typing import NamedTuple
@@ -95,8 +96,10 @@ def _starts_here(side: list[Token], before: list[Token], counts_things: bool) ->
         return not (signed and side[1].spaced) and (len(near) < 2 or near[1].kind != "operator")
     if last.text in (",", ":") and len(near) > 1 and near[1].kind == "number":  # "the mean of 2, 4 + 2"
         return last.kind == "stop" if last.text == ":" else _follows_equation(near[1:])
+    if signed and last.text in (",", ";", "then") and any(token.kind == "equals" for token in near):
+        return False  # a running total: "3 * 4 = 12, then -5 + 1 = 8"
     if last.kind == "stop":
-        return True
+        return not (last.text == "." and len(near) > 1 and near[1].text.lower() in ("eq", "eqn", "no"))
     if last.text == "(":
         return last.spaced or len(near) == 1
     if last.kind != "word":
@@ -106,12 +109,21 @@ def _starts_here(side: list[Token], before: list[Token], counts_things: bool) ->
         tight = not side[0].spaced
         if tight or is_lone_number(side) or (signed and (side[1].spaced or last.text not in LINKS)):
             return False
-        if last.text.lower() in LABELS:
+        if last.text.lower() in LABELS or _is_name(last.text, side[0]):
             return False
     name = last.text.lower()
     if (name in PREPOSITIONS or (name.endswith("ing") and name not in LINKS)) and not counts_things:
         return False
     return name not in MONTHS and _leads_in(near)
+
+
+def _is_name(word: str, number: Token) -> bool:
+    """Whether the two may be a name such as "Tank 1"."""
+    return (
+        word.istitle()
+        and word.lower() not in LINKS | AMOUNTS
+        and re.fullmatch("[1-9]", number.text) is not None
+    )
 
 
 def _leads_in(near: list[Token]) -> bool:

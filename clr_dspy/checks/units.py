@@ -7,6 +7,7 @@ from clr_dspy.checks.tokens import Token
 from clr_dspy.checks.words import CURRENCIES, MEASURE_WORDS, MEASURES
 
 _MONEY, _TIME = (frozenset().union(*kind) for kind in MEASURES[:2])
+_PREFIXES = {10**3, 10**4, 10**6, 10**9}  # with basis points
 
 
 def _names(side: list[Token]) -> list[str]:
@@ -41,9 +42,16 @@ def converts(left: list[Token], right: list[Token], ours: Fraction, theirs: Frac
     named = {*_names(left), *_names(right)} & MEASURE_WORDS
     if (named & {"°", "degree"} and (ours - theirs) % 360 == 0) or (named & _TIME and _reads_clock(left)):
         return True
-    if not named or not ours or not theirs:
+    if not ours or not theirs:
         return False
     ratio = max(abs(ours / theirs), abs(theirs / ours))
+    if set(_names(right)) - set(_names(left)) - _MONEY:
+        # A unit that we need not know: "1500 * 2 = 3 kPa", "8 * 2 = 2 pizzas". A tenth is a lost zero.
+        packs = not _names(left) and ours > theirs and ratio.denominator == 1 and ratio not in (2, 10)
+        if packs or ratio in _PREFIXES:
+            return True
+    if not named:
+        return False
     if named <= _MONEY:
         return ratio in (100, 1000, 1_000_000) and not (_names(left) and _names(right))
     factor = round(ratio)

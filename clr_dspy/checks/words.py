@@ -3,6 +3,7 @@
 from clr_dspy.answers.vocabulary import words
 
 # These compute, so a number beside one is only part of an expression: "twice 3 + 4", "2 million".
+# The last line is "of" in other languages.
 OPERATORS = words(
     """
     plus minus times over by than from into twice thrice double triple quadruple half halves third thirds
@@ -14,6 +15,7 @@ OPERATORS = words(
     ones tens hundred hundreds thousand thousands million millions billion billions trillion trillions
     dozen dozens grand lakh lakhs crore crores mil mn bn pair pairs rem repeating recurring
     sin cos tan cot sec csc arcsin arccos arctan sinh cosh tanh ln lg log exp det abs min max div phi tau sigma
+    de del du des di von van
     """
 )
 
@@ -23,7 +25,7 @@ LINKS = words(
     a an the of and or to in on at for with as so then thus hence therefore because since while when where
     which that but if is are was were be has have had get gets got gives give giving equals leaves leaving
     makes making yields means will would can after before he she it they we you there this out
-    not no cannot does do did must should holds
+    not no cannot does do did must should holds only
     """
 )
 
@@ -43,7 +45,10 @@ AMOUNTS = words(
 
 # The number after one of these is a name, as in "Step 2 - 3 * 4 = 12".
 LABELS = words(
-    "step case claim day week month year part item option line row round stage phase level page pages number no"
+    """
+    step case claim day week month year part item option line row round stage phase level page pages number no
+    angle equation
+    """
 )
 
 MONTHS = words("january february march april may june july august september october november december")

@@ -71,6 +71,8 @@ def test_the_reason_gives_the_right_value(claim, reason):
         r"Compute in $\mathbb{Z}/11\mathbb{Z}$.",
         "Multiply in the field with 11 elements.",
         "All numbers are in base nine.",
+        "Encrypt 7 with RSA.",
+        "Estimate the product.",
         "Find $7_9 \\times 8_9$.",
         "Let a * b = ab - 55.",
         "Define $x * y$ as the number of letters they share.",
@@ -157,3 +159,9 @@ PIECES = [
 @given(st.lists(st.sampled_from(PIECES), max_size=8), st.lists(st.sampled_from(PIECES), max_size=8))
 def test_any_text_gets_a_verdict(left, right):
     assert verdict("".join([*left, "2 = 3", *right])).status in ("refuted", "unchecked")
+
+
+def test_work_on_one_claim_is_capped_and_running_out_refutes_nothing():
+    rounded = "+".join(["1.23"] * 70) + " = 99"  # each decimal costs another computation of the whole side
+    assert verdict("12 * 7 = 86; " + rounded).status == "refuted"
+    assert verdict(rounded + "; 12 * 7 = 86") == SILENT

@@ -74,7 +74,9 @@ _DENIES_THIS = re.compile(
     r"^(?:\W|which|that|this|it|but)*(?:(?:is|does|can|was)(?: ?not|n't| never)|only if|iff\b|or\b[^.,]*=)"
 )
 # A value that is put into an equation may turn out not to solve it.
-_TRIES = re.compile(r"\b(?:substitut|plug|check|verif|equations?\b|both sides|satisf|goal\b|to show\b)|^\W*does\b")
+_TRIES = re.compile(
+    r"\b(?:substitut|plug|check|verif|equations?\b|both sides|satisf|goal\b|to show\b)|^\W*does\b"
+)
 # These say that the result has been through a step that the left side does not show.
 _ADJUSTED = re.compile(
     r"\b(?:with|including|after|when) (?:\S+ ){0,2}(?:tax|tip\b|discount|doubl|tripl|halv|squar)"

@@ -4,6 +4,7 @@ import pickle
 
 import pytest
 
+from clr_dspy.answers import matches_gold
 from clr_dspy.datasets import Problem, load_problems
 from clr_dspy.errors import DataError
 
@@ -192,3 +193,9 @@ def test_a_stored_pickle_opens_and_problems_stay_hashable():
     problem = pickle.loads(stored)
     assert (problem.inputs, problem.fields, problem.solutions) == ({}, {}, ())
     assert {problem} == {Problem("1", "A?", "2", fields={"level": 3})}
+
+
+@pytest.mark.parametrize("stored", ["9 (apples)", "['9 (apples)']", "9 (square feet)"])
+def test_a_gold_with_its_unit_in_brackets_is_met_by_the_number(load, stored):
+    gold = load(row(answer=stored))[0].gold
+    assert [matches_gold(answer, gold) for answer in ("9", "8")] == [True, False]

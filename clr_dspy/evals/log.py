@@ -43,6 +43,7 @@ class LoggedTrial:
     problem: ProblemLine
     repeat: int
     steps: dict[tuple[Arm, Stage, int], Step]
+    version: int = VERSION
 
     def samples(self, arm: Arm) -> list[Sample]:
         """Each solve with its check, if one was made, up to the first solve that is still missing."""
@@ -108,7 +109,9 @@ class RunLog:
                     steps[line.arm, line.call.stage, line.call.index] = Step(
                         call=line.call, candidate=line.candidate
                     )
-        return LoggedTrial(self.problems[problem], repeat, steps)
+        return LoggedTrial(
+            self.problems[problem], repeat, steps, self.header.version if self.header else VERSION
+        )
 
     def trials(self) -> Iterator[LoggedTrial]:
         """Every planned trial, finished or not, problem by problem."""

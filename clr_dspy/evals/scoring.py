@@ -1,14 +1,17 @@
 """Reduces a run log to the light trials that figures and replays work on."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from clr_dspy.answers import matches_gold
 from clr_dspy.errors import DataError
 from clr_dspy.evals.log import LoggedTrial, RunLog, Sample
 from clr_dspy.evals.log_format import Arm, PlanLine
-from clr_dspy.evals.replay import Draw, Replayed, Trial, replay_trial
+from clr_dspy.evals.replay import Draw, Planner, Replayed, Trial, replay_trial
 from clr_dspy.planning import Budget, Policy
+from clr_dspy.planning import plan as todays_plan
+from clr_dspy.planning.released import released_plan
 
 
 @dataclass(frozen=True)
@@ -44,13 +47,27 @@ def score(logged: LoggedTrial, plan: PlanLine) -> Scored | None:
     for arm, policy in policies(plan).items():
         samples = logged.samples(arm)[: policy.k]
         trials[arm] = _trial(logged, samples)
-        try:
-            votes[arm] = replay_trial(trials[arm], policy)
-        except DataError:
+        calls = sum(1 + bool(check) for _, check in samples)
+        if (vote := _vote(trials[arm], policy, calls, logged.version)) is None:
             return None
+        votes[arm] = vote
         if not is_full(policy):
             trials[arm] = _trial(logged, used_by(votes[arm], samples))
     return Scored(logged.repeat, trials, votes)
+
+
+def _vote(trial: Trial, policy: Policy, calls: int, version: int) -> Replayed | None:
+    """The vote that the logged calls come to, or None if some are missing.
+
+    A version 1 log does not say where a trial stopped, nor whether the first release's rule or today's
+    finished it. The rule that asks for exactly the logged calls did; failing that, the release's goes first.
+    """
+    planners: list[Planner] = [released_plan] if version == 1 and policy.stop != "never" else []
+    votes = []
+    for planner in [*planners, todays_plan]:
+        with suppress(DataError):
+            votes.append(replay_trial(trial, policy, planner=planner))
+    return min(votes, key=lambda vote: vote.calls != calls, default=None)
 
 
 def used_by(vote: Replayed, samples: Sequence[Sample]) -> list[Sample]:

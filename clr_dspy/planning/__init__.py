@@ -2,8 +2,7 @@
 
 from clr_dspy.planning.budgets import Spent
 from clr_dspy.planning.planner import plan, settle
-from clr_dspy.planning.policy import Budget, Policy, Stop
-from clr_dspy.planning.standing import Wave
+from clr_dspy.planning.policy import Budget, Policy, Stop, Wave
 from clr_dspy.voting import Outcome
 
 __all__ = ["Budget", "Outcome", "Policy", "Spent", "Stop", "Wave", "plan", "settle"]

@@ -1,137 +1,123 @@
-"""The adaptive rule: stop once the calls left are expected to gain too little.
+"""The adaptive rule: stop once the leader is further ahead than the calls left are likely to make up.
 
-The full run is forecast from the ballots so far. Further answers follow a Pólya urn, and each answer's
-ballots share an uncertain mean weight. That gives the mean and variance of the leader's final margin over
-every rival, and so, by a normal approximation, the weight that stopping now is expected to give up.
+Like a random walk, a margin drifts by about the square root of the number of ballots still to come. So the
+leader must be ahead of every rival by a multiple of that root, and by at least one flawless solution.
 """
 
-from collections.abc import Sequence
-from functools import lru_cache
-from math import erfc, exp, isqrt, pi, sqrt
-from typing import NamedTuple
+from math import ceil, log, sqrt
 
-from clr_dspy.planning.policy import Policy
-from clr_dspy.planning.standing import Bloc, Standing, Wave, checks_matter, estimate_means
-from clr_dspy.voting import PRIOR_CHECKS
+from clr_dspy.planning.exact import is_decided
+from clr_dspy.planning.open_vote import OpenGroup, OpenVote, checks_matter
+from clr_dspy.planning.policy import Policy, Wave
+from clr_dspy.records import StopReason
 
-# These were chosen by replay; docs/stopping.md says how.
-_PRIOR_SOLVES = 16  # Imagined solves, each with an answer of its own, that temper the shares seen so far.
-_SPREAD = 0.2  # The variance of a weight, as a share of the most that its mean allows.
-_STAKE = 2  # Added to the leader's weight, so that a contest among refuted answers counts for little.
-_PROMISING = 0.5  # Until a leader weighs this much, at least half the solves are made, whatever the risk.
-_STRIKES = 3  # While solves are left, an answer that does badly gets this many checks, or √votes.
-_CHECK_VS_SOLVE = 0.2  # A check is made if it is this informative, compared with a solve ...
-_CHECK_VS_BEST = 0.05  # ... and compared with the best check.
+# The multiple of the root, at the default risk. docs/measurements.md says how it and the half were chosen.
+_MARGIN = 0.51
+_DEFAULT_RISK = 0.01
+# An unchecked solution is half known: it counts half for the leader, and as half a ballot still to come.
+_HALF = 0.5
+# A stop below this confidence is reported as giving up.
+_HOPELESS = 0.3
 
 
-class Forecast(NamedTuple):
-    """`regret` is the weight that stopping is expected to give up, as a share of the leader's.
+def adaptive_plan(vote: OpenVote) -> Wave | StopReason:
+    if opening := _opening(vote):
+        return opening
+    if is_decided(vote):
+        return "decided"
+    contest = _Contest(vote)
+    if not contest.is_won() and (wave := contest.wave()):
+        return wave
+    return "hopeless" if vote.count().confidence < _HOPELESS else "confident"
 
-    `closeness` tells, for each bloc, how much the regret depends on it. `solve_value` is on the same scale.
+
+def adaptive_wave(vote: OpenVote) -> Wave | None:
+    """The most useful calls, whether or not the rule would stop here. None if no call is of use."""
+    return _opening(vote) or _Contest(vote).wave()
+
+
+def _is_plain(vote: OpenVote) -> bool:
+    """Whether no falsifier has a say: by the settings, or because no solution so far was put to one."""
+    if not checks_matter(vote.policy):
+        return True
+    return bool(vote.cast) and not any(ballot.estimated or ballot.asked for ballot in vote.cast.values())
+
+
+def _opening(vote: OpenVote) -> Wave | None:
+    """What is left of the calls that come before a decision, which a budget may spread over several waves.
+
+    They are the fewest checked solves that could end the run, and at least 4 calls unless K is small.
     """
-
-    regret: float
-    closeness: list[float]
-    solve_value: float
-
-
-def forecast(blocs: Sequence[Bloc], unseen_mean: float, drawn: int, left: int) -> Forecast:
-    """Weigh the first bloc against each other one, and against an answer not yet seen."""
-    urn = drawn + _PRIOR_SOLVES
-    inflation = (left + urn) / (urn + 1)
-
-    def outlook(bloc: Bloc) -> tuple[float, float, float]:
-        """The weight it gains per solve, its final weight, and the variance that checks would remove."""
-        share = max(bloc.votes, 1) / urn
-        unknown, evidence = len(bloc.unknown) + left * share, bloc.known + PRIOR_CHECKS
-        variance = _variance(bloc) * unknown * (unknown + evidence) / (evidence + 1)
-        return share * bloc.mean, bloc.weight + left * share * bloc.mean, variance
-
-    leader = blocs[0]
-    pace, final, doubt = outlook(leader)
-    closeness, regret, solve_value = [0.0], 0.0, 0.0
-    for rival in [*blocs[1:], Bloc(0, 0, 0, [], mean=unseen_mean)]:
-        rival_pace, rival_final, rival_doubt = outlook(rival)
-        step = pace * leader.mean + rival_pace * rival.mean - (pace - rival_pace) ** 2
-        deviation = sqrt(left * step * inflation + doubt + rival_doubt)
-        z = (final - rival_final) / deviation if deviation else 0.0
-        density = exp(-z * z / 2) / sqrt(2 * pi)
-        regret = max(regret, deviation * (density - z * erfc(z / sqrt(2)) / 2))
-        closeness.append(density / deviation if deviation else 0.0)
-        solve_value += closeness[-1] * step * inflation**2
-    closeness[0] = max(closeness)
-    return Forecast(regret / (final + _STAKE), closeness, solve_value if left else 0.0)
+    k, drawn, plain = vote.policy.k, vote.drawn, _is_plain(vote)
+    size = 4 if plain and k >= 8 else 2
+    while size < min(k - size, _margin(vote.policy, max(k - size, 0))):
+        size += 1
+    if plain:  # Looked at only after each pair of solves.
+        end = max(size, drawn)
+        solves = range(drawn, min(k, end + end % 2))
+        return Wave(solves) if solves else None
+    solves = range(drawn, min(k, size))
+    due = [index for group in vote.groups for index in group.unknown]
+    checks = [*due, *solves] if drawn <= size < k else []
+    return Wave(solves, checks) if solves or checks else None
 
 
-def _variance(bloc: Bloc) -> float:
-    return _SPREAD * bloc.mean * (1 - bloc.mean)
+def _margin(policy: Policy, to_come: float) -> float:
+    return _caution(policy) * _MARGIN * sqrt(to_come)
 
 
-def _is_enough(policy: Policy, blocs: Sequence[Bloc], outlook: Forecast, left: int) -> bool:
-    if blocs[0].weight < _PROMISING and left > policy.k / 2:
-        return False
-    per_sample = 2 if checks_matter(policy) else 1
-    calls_left = left * per_sample + sum(len(bloc.unknown) for bloc in blocs)
-    return outlook.regret < policy.risk * calls_left / (policy.k * per_sample)
+def _caution(policy: Policy) -> float:
+    """1 at the default risk, and about 0.6 more for each tenfold fall."""
+    return (log(0.5 + policy.risk) - log(policy.risk)) / (log(0.5 + _DEFAULT_RISK) - log(_DEFAULT_RISK))
 
 
-@lru_cache(maxsize=256)
-def _wave_ends(policy: Policy) -> list[int]:
-    """The sample counts at which the rule looks at the vote.
+class _Contest:
+    """The leader against each rival. While solves are left, an answer not yet seen is a rival too."""
 
-    The first is the least at which it could stop: all agree, and the one check finds nothing. Later waves
-    add a quarter. They are fixed, so a budget can spread one wave over several and change nothing.
-    """
-    ends = [min(2, policy.k)]
-    while (drawn := ends[0]) < policy.k:
-        bloc, unseen_mean = Bloc(drawn, drawn, drawn, [], weight=drawn), 1.0
-        if checks_matter(policy):
-            bloc = Bloc(drawn, 1, drawn, list(range(1, drawn)))
-            unseen_mean = estimate_means(policy, [bloc])
-            bloc.weight = 1 + (drawn - 1) * bloc.mean
-        left = policy.k - drawn
-        decided = not bloc.unknown and drawn >= left
-        if decided or _is_enough(policy, [bloc], forecast([bloc], unseen_mean, drawn, left), left):
-            break
-        ends[0] += 1
-    while ends[-1] < policy.k:
-        ends.append(min(policy.k, ends[-1] + max(2, ends[-1] // 4)))
-    return ends
+    def __init__(self, vote: OpenVote) -> None:
+        self.vote = vote
+        self.leader, *self.rivals = vote.groups or [OpenGroup(0, 0, 0, [])]
+        if vote.left:
+            self.rivals.append(OpenGroup(0, 0, 0, []))
+        # The margin shrinks with the mean checked weight. Never under a half, because a run of refuted
+        # solutions does not rule out a flawless one.
+        known = sum(group.known for group in vote.groups)
+        self.pace = max(_HALF, sum(group.floor for group in vote.groups) / known) if known else 1.0
 
+    def shortfall(self, rival: OpenGroup, left: int) -> float:
+        """The weight that the leader lacks to be safe from this rival, were `left` solves still to come."""
+        leader, policy = self.leader, self.vote.policy
+        lead = leader.floor + _HALF * (leader.weight - leader.floor) - rival.weight
+        to_come = left + _HALF * (len(leader.unknown) + len(rival.unknown))
+        margin = _margin(policy, self.pace * to_come)
+        if left:
+            margin = max(margin, min(_caution(policy), 1))
+        # However cautious the rule, a lead that nothing could make up is enough.
+        return min(margin - lead, left + rival.ceiling - leader.floor)
 
-def is_between_waves(standing: Standing) -> bool:
-    return standing.drawn in _wave_ends(standing.policy)
+    def is_won(self) -> bool:
+        return all(self.shortfall(rival, self.vote.left) <= 0 for rival in self.rivals)
 
+    def wave(self) -> Wave | None:
+        vote = self.vote
+        close = [self.leader, *(rival for rival in self.rivals if self.shortfall(rival, vote.left) > 0)]
+        checks = [index for group in close for index in group.unknown[: self._checks(group)]]
+        solves = range(vote.drawn, vote.drawn + self.solves())
+        return Wave(solves, checks) if solves or checks else None
 
-def adaptive_wave(standing: Standing, *, may_stop: bool = True) -> Wave | None:
-    """The next calls, or None if they are not worth making."""
-    policy, drawn, blocs = standing.policy, standing.drawn, standing.blocs
-    ends = _wave_ends(policy)
-    solve = range(drawn, next((end for end in ends if end > drawn), drawn))
-    if drawn < ends[0] < policy.k and checks_matter(policy):
-        due = not drawn or any(0 in bloc.unknown for bloc in blocs)
-        return Wave(solve, check=[0] if due else [])
-    if not blocs or (solve and drawn not in ends):
-        return Wave(solve)
-    outlook = forecast(blocs, standing.unseen_mean, drawn, standing.left)
-    if may_stop and _is_enough(policy, blocs, outlook, standing.left):
-        return None
-    return Wave(solve, _checks(standing, outlook))
+    def _checks(self, group: OpenGroup) -> int:
+        """An answer is checked each time its votes double. Once all solves are in, half of the rest are."""
+        if self.vote.left:
+            return max(0, group.votes.bit_length() - group.known)
+        return ceil(len(group.unknown) / 2)
 
-
-def _checks(standing: Standing, outlook: Forecast) -> list[int]:
-    """The checks that remove the most doubt about the close margins, the most useful first."""
-    values = []
-    for bloc, closeness in zip(standing.blocs, outlook.closeness, strict=False):
-        due = bloc.unknown
-        if standing.left and bloc.mean < standing.unseen_mean:
-            due = due[: max(0, max(_STRIKES, isqrt(bloc.votes)) - bloc.known)]
-        evidence = bloc.known + PRIOR_CHECKS
-        affected = len(bloc.unknown) + standing.left * bloc.votes / (standing.drawn + _PRIOR_SOLVES)
-        for nth, index in enumerate(due, 1):
-            values.append(
-                (closeness * _variance(bloc) * ((affected + evidence) / (evidence + nth)) ** 2, index)
-            )
-    values.sort(key=lambda item: -item[0])
-    bar = max(_CHECK_VS_SOLVE * outlook.solve_value, _CHECK_VS_BEST * values[0][0]) if values else 0.0
-    return [index for value, index in values if value >= bar]
+    def solves(self) -> int:
+        """The fewest solves after which the rule could stop. A plain vote is looked at after each pair."""
+        drawn, left, plain = self.vote.drawn, self.vote.left, _is_plain(self.vote)
+        for count in range(1, left):
+            if plain and (drawn + count) % 2:
+                continue
+            gain = count if plain else count * _HALF
+            if all(self.shortfall(rival, left - count) <= gain for rival in self.rivals):
+                return count
+        return left

@@ -3,8 +3,7 @@
 from math import ceil, inf
 from typing import NamedTuple
 
-from clr_dspy.planning.policy import Budget, Policy
-from clr_dspy.planning.standing import Wave
+from clr_dspy.planning.policy import Budget, Policy, Wave
 from clr_dspy.records import Stage, StopReason
 
 # Under a token or dollar cap, a wave makes at most this many times the calls made so far.

@@ -1,21 +1,34 @@
 """Names the next calls, given the results so far, and settles the vote."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from clr_dspy.planning.adaptive import adaptive_wave, is_between_waves
+from clr_dspy.planning.adaptive import adaptive_plan, adaptive_wave
 from clr_dspy.planning.budgets import Spent, affordable, exhausted, fit
 from clr_dspy.planning.exact import exact_wave, is_decided
-from clr_dspy.planning.policy import Policy
-from clr_dspy.planning.standing import Standing, Wave, checks_matter
+from clr_dspy.planning.open_vote import OpenVote, checks_matter
+from clr_dspy.planning.policy import Policy, Wave
 from clr_dspy.records import StopReason
 from clr_dspy.voting import Ballot, Key, Outcome, count
 
-# An adaptive stop below this confidence is reported as giving up.
-_HOPELESS = 0.3
+
+class Rule(NamedTuple):
+    """An adaptive rule: its next wave or reason to stop, and the wave that it would make if it had to go on."""
+
+    plan: Callable[[OpenVote], Wave | StopReason]
+    wave: Callable[[OpenVote], Wave | None]
+
+
+_ADAPTIVE = Rule(adaptive_plan, adaptive_wave)
 
 
 def plan(
-    policy: Policy, ballots: Sequence[Ballot | None], spent: Spent, key: Key | None = None
+    policy: Policy,
+    ballots: Sequence[Ballot | None],
+    spent: Spent,
+    key: Key | None = None,
+    *,
+    rule: Rule = _ADAPTIVE,
 ) -> Wave | StopReason:
     """The next wave, or the reason to stop. `ballots` has one entry per sample drawn, None if it failed.
 
@@ -29,35 +42,27 @@ def plan(
     if policy.stop == "never":
         wave = Wave(solve=rest, check=[*pending, *rest] if pending else rest)
     elif policy.stop == "exact":
-        wave = _exact(Standing(policy, ballots, key), spent)
+        wave = _exact(OpenVote(policy, ballots, key), spent, rule)
     else:
-        wave = _adaptive(Standing(policy, ballots, key))
+        wave = rule.plan(OpenVote(policy, ballots, key))
     if not isinstance(wave, Wave):
         return wave
     return exhausted(policy.budget, spent) or fit(policy, wave, spent)
 
 
-def _exact(standing: Standing, spent: Spent) -> Wave | StopReason:
-    if is_decided(standing):
+def _exact(vote: OpenVote, spent: Spent, rule: Rule) -> Wave | StopReason:
+    if is_decided(vote):
         return "decided"
-    policy = standing.policy
-    if standing.left and checks_matter(policy):
+    policy = vote.policy
+    if vote.left and checks_matter(policy):
         # A proof takes K solves, and a check if they disagree. A budget short of that goes where it tells most.
-        contested = sum(bloc.ceiling > 0 for bloc in standing.blocs) > 1
+        contested = sum(group.ceiling > 0 for group in vote.groups) > 1
         calls = affordable(policy.budget, spent)
-        if calls < policy.k + contested and (wave := adaptive_wave(standing, may_stop=False)):
+        if calls < policy.k + contested and (wave := rule.wave(vote)):
             return wave
-        if calls == policy.k and not standing.drawn:
+        if calls == policy.k and not vote.drawn:
             return Wave(solve=range(max(1, policy.k // 2)))
-    return exact_wave(standing)
-
-
-def _adaptive(standing: Standing) -> Wave | StopReason:
-    if is_between_waves(standing) and is_decided(standing):
-        return "decided"
-    if wave := adaptive_wave(standing):
-        return wave
-    return "hopeless" if standing.count().confidence < _HOPELESS else "confident"
+    return exact_wave(vote)
 
 
 def settle(policy: Policy, ballots: Sequence[Ballot | None], key: Key | None = None) -> Outcome:

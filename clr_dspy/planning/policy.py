@@ -1,6 +1,7 @@
-"""The settings that decide which calls are made and how they are counted."""
+"""The settings that decide which calls are made and how they are counted, and the form of a plan."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
@@ -33,3 +34,14 @@ class Policy(Settings):
     risk: float = Field(default=0.01, gt=0, lt=1)
     budget: Budget = Budget()
     abstain_below: float | None = Field(default=None, ge=0, le=1)
+
+
+class Wave(NamedTuple):
+    """Calls to make at once, by sample index.
+
+    `solve` continues the samples drawn so far. An index in both lists is checked as soon as its own solve
+    ends, if that leaves a pending ballot.
+    """
+
+    solve: Sequence[int] = ()
+    check: Sequence[int] = ()

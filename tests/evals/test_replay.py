@@ -77,9 +77,9 @@ def test_shuffles_depend_on_the_seed_and_the_id_alone():
 
 
 def test_a_run_that_stopped_early_replays_only_as_far_as_it_went():
-    trial = Trial("short", "1", [draw("1", "+++++")] + [draw("1", ".....")] * 3)
+    trial = Trial("short", "1", [draw("1", "+++++")] * 2 + [draw("1", ".....")] * 2)
     assert replay_trial(trial, Policy(k=16, stop="adaptive")).stopped == "confident"
-    with pytest.raises(DataError, match=r"'short'.*check of sample 2.*never recorded"):
+    with pytest.raises(DataError, match=r"'short'.*check of sample 3.*never recorded"):
         replay_trial(trial, Policy(k=4))
     with pytest.raises(DataError, match="'short' has 4 recorded samples, fewer than k=16"):
         replay_trial(trial, Policy(k=16))

@@ -19,7 +19,7 @@ class Sample(NamedTuple):
         stated = policy.m if self.stated is None else min(self.stated, policy.m)
         surviving = min(self.surviving, stated) if checked and self.surviving is not None else stated
         weight = power_law(surviving, policy.m, policy.exponent)
-        return Ballot(self.answer, weight, pending=stated > 0 and not checked)
+        return Ballot(self.answer, weight, pending=stated > 0 and not checked, asked=stated * checked)
 
 
 class Played(NamedTuple):
@@ -44,10 +44,10 @@ class Played(NamedTuple):
         return self.ballots[self.winner].answer
 
 
-def play(policy, samples, key=None, solve_tokens=100, check_tokens=100):
+def play(policy, samples, key=None, solve_tokens=100, check_tokens=100, planner=plan):
     """A sample of None is a failed solve. A token costs $0.0001."""
     ballots, checks, waves, spent = [], [], [], Spent()
-    while isinstance(wave := plan(policy, ballots, spent, key), Wave):
+    while isinstance(wave := planner(policy, ballots, spent, key), Wave):
         assert list(wave.solve) == list(range(len(ballots), len(ballots) + len(wave.solve)))
         assert len(ballots) + len(wave.solve) <= policy.k
         assert len(set(wave.check)) == len(wave.check)

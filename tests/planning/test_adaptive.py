@@ -1,11 +1,14 @@
 import random
+from collections import Counter
+from fractions import Fraction
 from statistics import mean
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clr_dspy.planning import Policy
+from clr_dspy.planning import Policy, Spent, plan
+from clr_dspy.voting import Ballot
 from tests.planning.simulate import Sample, full_winners, play, questions
 
 
@@ -25,11 +28,10 @@ def population(m, right, wrong, count=60, k=24):
         ]
 
 
-@pytest.mark.parametrize(("k", "m", "most"), [(16, 5, 4), (32, 5, 5), (32, 1, 5), (64, 0, 4)])
-def test_an_easy_question_takes_one_small_wave(k, m, most):
+@pytest.mark.parametrize(("k", "m", "calls"), [(16, 5, 4), (32, 5, 6), (32, 1, 6), (64, 0, 4)])
+def test_an_easy_question_takes_one_small_wave(k, m, calls):
     played = adaptive([Sample("1")] * k, m=m)
-    assert (played.stopped, len(played.waves), len(played.checks)) == ("confident", 1, min(m, 1))
-    assert played.spent.calls <= most
+    assert (played.stopped, played.waves) == ("confident", [calls])
 
 
 def test_a_refuted_majority_does_not_stop_the_search():
@@ -45,8 +47,8 @@ def test_one_flawless_solution_beats_a_refuted_majority_wherever_it_comes(k, sur
         assert adaptive(samples).answer == "2", place
 
 
-def test_a_tied_vote_runs_until_it_is_decided():
-    assert adaptive([Sample("1"), Sample("2")] * 16, m=0).stopped == "decided"
+def test_a_tied_vote_runs_to_the_end():
+    assert adaptive([Sample("1"), Sample("2")] * 16, m=0).stopped == "complete"
 
 
 def test_repeats_of_a_refuted_answer_are_not_checked_again_and_again():
@@ -65,8 +67,45 @@ def test_many_lone_answers_are_not_checked_one_by_one():
     assert len(adaptive([Sample(str(index), 0) for index in range(32)]).waves) <= 12
 
 
-def test_no_risk_settles_for_a_refuted_answer_before_half_the_solves():
-    assert adaptive([Sample("1", 0)] * 16, risk=0.9).solves == 8
+def test_a_refuted_answer_gets_every_solve_even_at_a_high_risk():
+    assert adaptive([Sample("1", 0)] * 16, risk=0.1).solves == 16
+
+
+@pytest.mark.parametrize("k", [32, 64])
+def test_a_plain_vote_stops_at_the_first_pair_with_a_lead_of_half_the_root_of_the_rest(k):
+    def lead(samples):
+        first, second, *_ = [*sorted(Counter(samples).values(), reverse=True), 0]
+        return first - second
+
+    waves = pairs = 0
+    for samples in population(0, 1, 1, k=k):
+        enough = next((n for n in range(2, k, 2) if lead(samples[:n]) >= 0.51 * (k - n) ** 0.5), k)
+        played = adaptive(samples, m=0)
+        assert played.solves == enough
+        waves, pairs = waves + len(played.waves), pairs + enough // 2
+    assert waves < pairs
+
+
+def test_solutions_that_no_falsifier_sees_are_a_plain_vote():
+    policy = Policy(k=16, stop="adaptive")
+    for samples in population(0, 1, 1, count=20, k=16):
+        ballots = []
+        while not isinstance(wave := plan(policy, ballots, Spent(len(ballots))), str):
+            ballots += [Ballot(samples[index].answer) for index in wave.solve]
+        assert len(ballots) == adaptive(samples, m=0).solves
+
+
+def test_lost_checks_are_not_planned_again():
+    ballots = [Ballot(answer, lost=True) for answer in "1212"]
+    assert plan(Policy(k=5, stop="adaptive"), ballots, Spent(8)).check == []
+    assert plan(Policy(k=5, stop="adaptive"), [*ballots, Ballot("2", pending=True)], Spent(9)).check == [4]
+
+
+def test_rejected_solutions_give_no_lead():
+    rejected = [Ballot("1", Fraction(0), rejected=True)] * 6
+    assert plan(Policy(k=16, stop="adaptive"), rejected, Spent(6)).solve
+    sound = [Ballot("2", asked=5)] * 2
+    assert plan(Policy(k=16, stop="adaptive"), rejected + sound, Spent(10)) == "confident"
 
 
 def test_failed_solves_are_replaced():

@@ -2,31 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from clr_dspy.answers import group_answers
 from clr_dspy.planning.policy import Policy
 from clr_dspy.voting import Ballot, Key, Outcome, count, expected_weights
 
 
-class Wave(NamedTuple):
-    """Calls to make at once, by sample index.
-
-    `solve` continues the samples drawn so far. An index in both lists is checked as soon as its own solve
-    ends, if that leaves a pending ballot.
-    """
-
-    solve: Sequence[int] = ()
-    check: Sequence[int] = ()
-
-
 @dataclass(slots=True)
-class Bloc:
+class OpenGroup:
     """The ballots for one answer. `unknown` lists the samples whose weight a check could still change."""
 
     votes: int
-    floor: float
-    ceiling: float
+    floor: float  # Its weight if every ballot without verdicts weighed 0 ...
+    ceiling: float  # ... and if every one survived its check.
     unknown: list[int]
     mean: float = 1.0  # What a further ballot for this answer is expected to weigh.
     weight: float = 0.0  # The floor, plus the expected weight of the unknown and lost ballots.
@@ -42,42 +30,46 @@ def checks_matter(policy: Policy) -> bool:
     return policy.m > 0 and policy.exponent != 0
 
 
-def estimate_means(policy: Policy, blocs: Sequence[Bloc]) -> float:
-    """Set each bloc's `mean`, and return that of an answer not yet seen."""
-    means, unseen = expected_weights([(bloc.floor, bloc.known) for bloc in blocs], policy.m, policy.exponent)
-    for bloc, mean in zip(blocs, means, strict=True):
-        bloc.mean = mean
+def estimate_means(policy: Policy, groups: Sequence[OpenGroup]) -> float:
+    """Set each group's `mean`, and return that of an answer not yet seen."""
+    means, unseen = expected_weights(
+        [(group.floor, group.known) for group in groups], policy.m, policy.exponent
+    )
+    for group, mean in zip(groups, means, strict=True):
+        group.mean = mean
     return unseen
 
 
-class Standing:
-    """`blocs` are in order of estimated weight. Their floats guide the plan; `count` is exact."""
+class OpenVote:
+    """`groups` are in order of estimated weight. Their floats guide the plan; `count` is exact."""
 
     def __init__(self, policy: Policy, ballots: Sequence[Ballot | None], key: Key | None) -> None:
         self.policy, self.key = policy, key
         self.drawn, self.left = len(ballots), max(policy.k - len(ballots), 0)
         self.cast = {index: ballot for index, ballot in enumerate(ballots) if ballot and not ballot.rejected}
         self.answers = [ballot.answer for ballot in self.cast.values()]
-        groups = group_answers(self.answers, key)
+        found = group_answers(self.answers, key)
         if checks_matter(policy):
             indexes = list(self.cast)
-            self.blocs = [self._bloc([indexes[position] for position in group]) for group in groups]
-            self.unseen_mean = estimate_means(policy, self.blocs)
-            for bloc in self.blocs:
-                bloc.weight = bloc.floor + sum(
-                    min(bloc.mean, self.ceiling(i)) for i in (*bloc.unknown, *bloc.lost)
+            self.groups = [self._group([indexes[position] for position in members]) for members in found]
+            self.unseen_mean = estimate_means(policy, self.groups)
+            for group in self.groups:
+                group.weight = group.floor + sum(
+                    min(group.mean, self.ceiling(i)) for i in (*group.unknown, *group.lost)
                 )
         else:
-            self.blocs = [Bloc(votes, votes, votes, [], weight=votes) for votes in map(len, groups)]
+            self.groups = [OpenGroup(votes, votes, votes, [], weight=votes) for votes in map(len, found)]
             self.unseen_mean = 1.0
-        self.blocs.sort(key=lambda bloc: (-bloc.weight, -bloc.votes))
+        self.groups.sort(key=lambda group: (-group.weight, -group.votes))
 
-    def _bloc(self, members: list[int]) -> Bloc:
+    def _group(self, members: list[int]) -> OpenGroup:
         unknown = [index for index in members if self.cast[index].pending]
         floor = sum(self.ceiling(index) for index in members if not self.cast[index].estimated)
         lost = [index for index in members if self.cast[index].lost]
         unknown.sort(key=self.ceiling, reverse=True)
-        return Bloc(len(members), floor, floor + sum(map(self.ceiling, unknown + lost)), unknown, lost=lost)
+        return OpenGroup(
+            len(members), floor, floor + sum(map(self.ceiling, unknown + lost)), unknown, lost=lost
+        )
 
     def ceiling(self, index: int) -> float:
         numerator, denominator = self.cast[index].weight.as_integer_ratio()

@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> None:
         from clr_dspy.server.app import Server
         from clr_dspy.server.service import Service
 
-        service, url = Service(config, limits, note), access.base_url(listener)
+        service, url = Service(config, limits, note, options.start_dspy), access.base_url(listener)
 
         def ready() -> None:
             if args.json:

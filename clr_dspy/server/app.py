@@ -18,7 +18,8 @@ from clr_dspy.server.completion import Completion
 from clr_dspy.server.delivery import Delivery, Reply
 from clr_dspy.server.problems import ApiError
 from clr_dspy.server.responses import read_response_request
-from clr_dspy.server.service import Job, Service
+from clr_dspy.server.service import Service
+from clr_dspy.server.voter import Job
 
 _ROUTES = "POST /v1/chat/completions, POST /v1/responses, GET /v1/models and GET /health"
 _SHUTDOWN_SECONDS = 2

@@ -37,7 +37,7 @@ class Completion:
 
     def _last_chunks(self, answer: Answer) -> list[Json]:
         chunks = [
-            self._chunk({"content": answer.content}),
+            *(self._chunk({"content": delta}) for delta in answer.deltas),
             {**self._chunk({}, answer.finish_reason), "clr": answer.clr},
         ]
         if self.include_usage:

@@ -2,13 +2,14 @@
 
 import json
 import math
+import traceback
 from collections import Counter
 from typing import Any
 
 import dspy
 from fastapi import Response
 
-from clr_dspy.errors import CLRError, NoAnswerError
+from clr_dspy.errors import CLRError, NoAnswerError, UncheckedError
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
@@ -30,7 +31,7 @@ _OTHER = (502, "upstream_error", "the upstream model failed")
 
 
 class ApiError(CLRError):
-    """`retry` tells a client that sending the request again is cheap and may help."""
+    """`retry` tells a client that sending the request again is cheap and may help. `cause` is for the log."""
 
     def __init__(
         self,
@@ -46,6 +47,10 @@ class ApiError(CLRError):
         self.status, self.code, self.param, self.retry = status, code, param, retry
         self.headers = headers or {}
         self.extra: dict[str, Any] = {}
+        self.cause = message
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.status, self.code, str(self)), vars(self)
 
     def body(self) -> dict[str, Any]:
         kind = _TYPES.get(self.status, "invalid_request_error" if self.status < 500 else "server_error")
@@ -69,6 +74,23 @@ def api_error(error: BaseException) -> ApiError:
     """What a client is told about a vote that failed."""
     if isinstance(error, ApiError):
         return error
+    failure = _translated(error)
+    failure.cause = f"{type(error).__name__} {_cause(error)}"
+    return failure
+
+
+def _cause(error: BaseException) -> str:
+    """Only expected errors are known to hold no secret; of any other, only the place is told."""
+    if isinstance(error, CLRError | dspy.LMError):
+        return str(error)
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"at {frame.filename}:{frame.lineno}"
+
+
+def _translated(error: BaseException) -> ApiError:
+    if isinstance(error, UncheckedError):
+        message = "the upstream model replied to no check, so the solutions are unchecked"
+        return ApiError(502, "upstream_checks_failed", message)
     if isinstance(error, NoAnswerError):
         return _no_answer(error)
     if isinstance(error, dspy.LMUnsupportedFeatureError):

@@ -130,10 +130,10 @@ class Response:
                 "response.failed", response=failed
             )
         response = self.whole(outcome)
-        items = "".join(self._item_events(i, item) for i, item in enumerate(response["output"]))
+        items = "".join(self._item_events(i, item, outcome) for i, item in enumerate(response["output"]))
         return items + self._event(f"response.{response['status']}", response=response)
 
-    def _item_events(self, index: int, item: Json) -> str:
+    def _item_events(self, index: int, item: Json, answer: Answer) -> str:
         if item["type"] == "message":
             parts, part_event, text_event = "content", "content_part", "output_text"
             begun, extra = {**item, "status": "in_progress", parts: []}, {"logprobs": list[Json]()}
@@ -141,10 +141,11 @@ class Response:
             parts, part_event, text_event = "summary", "reasoning_summary_part", "reasoning_summary_text"
             begun, extra = {**item, parts: []}, {}
         (part,), place = item[parts], {"item_id": item["id"], "output_index": index, f"{parts}_index": 0}
+        deltas = answer.deltas if item["type"] == "message" else [part["text"]]
         events = [
             self._event("response.output_item.added", output_index=index, item=begun),
             self._event(f"response.{part_event}.added", **place, part={**part, "text": ""}),
-            self._event(f"response.{text_event}.delta", **place, **extra, delta=part["text"]),
+            *(self._event(f"response.{text_event}.delta", **place, **extra, delta=text) for text in deltas),
             self._event(f"response.{text_event}.done", **place, **extra, text=part["text"]),
             self._event(f"response.{part_event}.done", **place, part=part),
             self._event("response.output_item.done", output_index=index, item=item),

@@ -21,10 +21,14 @@ class Front:
     client: openai.OpenAI
     service: Service
     log: list
+    server: Server
 
     def ask(self, question="What is 6 * 7?", **options):
         options = {"model": "any", "messages": [{"role": "user", "content": question}], **options}
         return self.client.chat.completions.create(**options)
+
+    def stop(self):
+        self.server.should_exit = True
 
     def wait_for(self, condition):
         self.upstream.wait_for(condition, seconds=20)
@@ -60,7 +64,7 @@ def front(serve, threads):
         http = openai.DefaultHttpxClient(verify=False, trust_env=False)  # Loading certificates is slow.
         client = openai.OpenAI(base_url=url, api_key=key or "unused", timeout=30, http_client=http)
         stops.append((server, client))
-        return Front(upstream, url, client, service, log)
+        return Front(upstream, url, client, service, log, server)
 
     yield start
     for server, client in stops:

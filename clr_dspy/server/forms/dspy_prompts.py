@@ -14,7 +14,7 @@ from clr_dspy.server.forms import dspy_types
 from clr_dspy.server.forms.dspy_replies import as_sections, as_tags
 from clr_dspy.server.forms.fields import MAX_FIELDS, Field, Fields, holds_reasoning
 from clr_dspy.server.forms.json_mode import as_json, fields_of, json_form
-from clr_dspy.server.forms.schemas import Schema, is_simple, prepared
+from clr_dspy.server.forms.schemas import CODE, Schema, is_simple, prepared
 from clr_dspy.server.problems import ApiError
 
 _OUTPUTS = "\nYour output fields are:\n"
@@ -56,9 +56,9 @@ def dspy_form(chat: Chat) -> Fields | None:
 
     task = [listing]
     if (schema := chat.response_format.json_schema.schema_) is not None:
-        # The schema is exact. Only the prompt says which field is the reasoning of `ChainOfThought`.
-        reasoning = {field.name for field in fields if field.is_reasoning}
-        fields = [replace(one, is_reasoning=one.name in reasoning) for one in fields_of(prepared(schema))]
+        # The schema is exact, but only the prompt says which fields are code or the reasoning.
+        kept = {field.name: field for field in fields if field.is_reasoning or field.schema == CODE}
+        fields = [kept.get(one.name, replace(one, is_reasoning=False)) for one in fields_of(prepared(schema))]
     elif any(not field.schema for field in fields):
         task.append(rules.strip())  # An adapter of the client's own describes a type in its own way.
     complex_fields = (field for field in fields if field.schema and not is_simple(field.schema))
@@ -74,7 +74,7 @@ def dspy_form(chat: Chat) -> Fields | None:
         "chat": partial(as_sections, optional_text=optional_text),
     }
     text_of = writers.get(adapter, as_json) if chat.response_format.type == "text" else as_json
-    return Fields(bare.question, fields, text_of, chat.clr.vote_on, asks_again=True)
+    return Fields(bare.question, fields, text_of, chat.clr.vote_on, for_dspy=True)
 
 
 def _fields(listing: str, rules: str, nullable: bool) -> tuple[list[Field], set[str]]:

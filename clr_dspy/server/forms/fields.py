@@ -40,7 +40,7 @@ class Field:
 class Fields:
     """`text_of` writes the values, by field name, as the client reads them.
 
-    `asks_again` marks a client that would pay for a second vote if it could not parse a reply.
+    `for_dspy` marks DSPy's client, which would pay for a second vote if it could not parse a reply.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class Fields:
         text_of: Callable[[dict[str, Any]], str],
         vote_on: Sequence[str] | None,
         *,
-        asks_again: bool = False,
+        for_dspy: bool = False,
     ) -> None:
         if len(fields) > MAX_FIELDS:
             raise ApiError(400, "invalid_schema", f"a reply can have at most {MAX_FIELDS} fields")
@@ -59,7 +59,7 @@ class Fields:
         if not set(vote_on or ()) <= set(names):
             message = f"clr.vote_on must name fields of the reply, other than its reasoning: {names}"
             raise ApiError(400, "invalid_value", message, param="clr.vote_on")
-        self.question, self.asks_again = question, asks_again
+        self.question, self.for_dspy = question, for_dspy
         self.vote_on = list(dict.fromkeys(vote_on or deciding(names)))
         self._fields, self._asked, self._text_of = fields, asked, text_of
         self._solver_names = _solver_names(names)

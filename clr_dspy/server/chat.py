@@ -7,9 +7,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from pydantic_core import from_json
 
 from clr_dspy.planning import Stop
-from clr_dspy.server.problems import ApiError
+from clr_dspy.server.messages import as_text
+from clr_dspy.server.problems import ApiError, unsupported
 
-NO_TOOLS = "a vote cannot call tools"
+_NO_TOOLS = "a vote cannot call tools"
 _NO_FORMAT = "the reply is text, or JSON as response_format describes it"
 _NO_TOKENS = "the reply is chosen from many samples, not decoded token by token"
 # What a vote cannot honour: the field, why, and the values that ask for nothing.
@@ -17,7 +18,7 @@ Unsupported = dict[str, tuple[str, tuple[Any, ...]]]
 _UNSUPPORTED: Unsupported = {
     "n": ("a vote gives one choice; set clr.k for the number of samples", (1,)),
     "best_of": ("set clr.k for the number of samples", (1,)),
-    "web_search_options": (NO_TOOLS, ()),
+    "web_search_options": (_NO_TOOLS, ()),
     "modalities": (_NO_FORMAT, (["text"],)),
     **dict.fromkeys(("audio", "grammar", "json_schema", "structured_outputs"), (_NO_FORMAT, ("", {}))),
     **{f"guided_{kind}": (_NO_FORMAT, ()) for kind in ("json", "regex", "choice", "grammar")},
@@ -32,7 +33,7 @@ class _Strict(BaseModel):
 
 
 class Message(_Strict):
-    role: Literal["system", "developer", "user", "assistant"]
+    role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str
 
     @property
@@ -101,6 +102,8 @@ class Chat(_Strict):
         """The whole conversation as one problem, so that solver and falsifier judge the same thing."""
         instructions = [m.content for m in self.messages if m.instructs and m.content]
         *history, last = self.turns
+        if last.role == "tool":
+            history, last = self.turns, Message(role="user", content="Use these results to answer the user.")
         if not instructions and not history:
             return last.content
         parts = ["Instructions for whoever answers:\n" + "\n\n".join(instructions)] if instructions else []
@@ -145,10 +148,10 @@ def read_chat(values: dict[str, Any], renamed: Mapping[str, str] | None = None) 
                 else ""
             )
         if choice not in ("auto", "none"):
-            raise unsupported(name, f"'{name}' requires a tool call, and {NO_TOOLS}")
+            raise unsupported(name, f"'{name}' requires a tool call, and {_NO_TOOLS}")
     values = {name: value for name, value in values.items() if value or name not in ("tools", "functions")}
     if isinstance(messages := values.get("messages"), list):
-        values["messages"] = [_as_text(item, own(f"messages.{i}")) for i, item in enumerate(messages)]
+        values["messages"] = [as_text(item, own(f"messages.{i}")) for i, item in enumerate(messages)]
     for name in values.keys() & {"stream_options", "response_format"}:
         values[name] = _without_nulls(values[name])
     try:
@@ -158,8 +161,8 @@ def read_chat(values: dict[str, Any], renamed: Mapping[str, str] | None = None) 
         name = own(".".join(map(str, first["loc"])))[:100]
         raise ApiError(400, "invalid_value", f"{name}: {first['msg']}", param=name) from None
     turns = chat.turns
-    if not turns or turns[-1].role != "user" or not turns[-1].content:
-        message = "the conversation must end with a user message that is not empty"
+    if not turns or turns[-1].role == "assistant" or not turns[-1].content:
+        message = "the conversation must end with a user message or a tool's result that is not empty"
         raise ApiError(400, "invalid_value", message, param=own("messages"))
     return chat
 
@@ -174,35 +177,3 @@ def without_unsupported(values: dict[str, Any], table: Unsupported) -> dict[str,
 
 def _without_nulls(values: Any) -> Any:
     return {k: v for k, v in values.items() if v is not None} if isinstance(values, dict) else values
-
-
-def _as_text(message: Any, place: str) -> Any:
-    """Join a message's text parts, and refuse any other kind."""
-    if not isinstance(message, dict):
-        return message
-    if (
-        message.get("role") in ("tool", "function")
-        or message.get("tool_calls")
-        or message.get("function_call")
-    ):
-        raise unsupported(place, f"{place} is a tool call or its result, and {NO_TOOLS}")
-    if message.get("audio"):
-        raise unsupported(place, f"{place} holds audio; only text is supported")
-    content = message.get("content")
-    if content is None and message.get("role") == "assistant":
-        content = message.get("refusal") or ""
-    if isinstance(content, list):
-        content = "\n".join(_part_text(part, f"{place}.content.{i}") for i, part in enumerate(content))
-    return {"role": message.get("role"), "content": content.strip() if isinstance(content, str) else content}
-
-
-def _part_text(part: Any, place: str) -> str:
-    kind = part.get("type") if isinstance(part, dict) else None
-    key = "text" if kind in ("input_text", "output_text") else kind
-    if key not in ("text", "refusal") or not isinstance(text := part.get(key), str):
-        raise unsupported(place, f"{place} is not a text part; images, audio and files are not supported")
-    return text
-
-
-def unsupported(param: str, message: str) -> ApiError:
-    return ApiError(400, "unsupported_parameter", message, param=param)

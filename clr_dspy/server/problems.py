@@ -70,6 +70,10 @@ class ApiError(CLRError):
         return Response(json.dumps(self.body()), self.status, headers, "application/json")
 
 
+def unsupported(param: str, message: str) -> ApiError:
+    return ApiError(400, "unsupported_parameter", message, param=param)
+
+
 def api_error(error: BaseException) -> ApiError:
     """What a client is told about a vote that failed."""
     if isinstance(error, ApiError):

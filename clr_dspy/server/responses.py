@@ -7,15 +7,8 @@ import uuid
 from typing import Any
 
 from clr_dspy.server.answer import Answer, Json
-from clr_dspy.server.chat import (
-    NO_TOOLS,
-    Chat,
-    Message,
-    Unsupported,
-    read_chat,
-    unsupported,
-    without_unsupported,
-)
+from clr_dspy.server.chat import Chat, Message, Unsupported, read_chat, without_unsupported
+from clr_dspy.server.messages import from_item
 from clr_dspy.server.problems import ApiError
 
 _NO_STATE = "this server stores nothing; send the whole conversation as input"
@@ -40,7 +33,7 @@ def read_response_request(values: Json, model: str) -> tuple[Chat, "Response"]:
         form = {"type": "json_schema", "json_schema": form}
     items = [{"role": "user", "content": given}] if isinstance(given, str) else given or []
     translated = {
-        "messages": [_message(item, f"input.{i}") for i, item in enumerate(items)],
+        "messages": [from_item(item, f"input.{i}") for i, item in enumerate(items)],
         "max_completion_tokens": values.pop("max_output_tokens", None),
         "reasoning_effort": reasoning.get("effort"),
         "response_format": form,
@@ -58,15 +51,6 @@ def _take(values: Json, name: str, kind: Any) -> Any:
     if not isinstance(value := values.pop(name, None), kind | None):
         raise ApiError(400, "invalid_value", f"{name}: this is not a valid type for it", param=name)
     return value
-
-
-def _message(item: Any, place: str) -> Any:
-    kind = item.get("type") or "message" if isinstance(item, dict) else "message"
-    if kind == "reasoning":  # Clients send back the whole output of earlier turns.
-        return {"role": "system", "content": ""}
-    if kind != "message":
-        raise unsupported(place, f"{place} is not a message: this server stores nothing, and {NO_TOOLS}")
-    return item
 
 
 class Response:

@@ -48,7 +48,7 @@ def front(serve, threads):
     """Starts uvicorn on loopback. Settings go to the limits or, failing that, to the config."""
     stops = []
 
-    def start(script=None, key=None, **settings):
+    def start(script=None, key=None, notify=None, **settings):
         upstream = serve(script or in_turn(solution("42", claims(2))))
         limits = Limits(**{name: settings.pop(name) for name in Limits.model_fields if name in settings})
         config = load_config(**{"model": "scripted", "api_base": upstream.url, "k": 2, "m": 2, **settings})
@@ -56,7 +56,7 @@ def front(serve, threads):
             update={"solver": [model.model_copy(update={"retries": 0}) for model in config.solver]}
         )
         log, ready, listener = [], threading.Event(), access.listen("127.0.0.1", 0, key)
-        service, url = Service(config, limits, log.append), access.base_url(listener)
+        service, url = Service(config, limits, notify or log.append), access.base_url(listener)
         server = Server(service, key, ready.set)
         threads.append(threading.Thread(target=server.run, args=([listener],), daemon=True))
         threads[-1].start()

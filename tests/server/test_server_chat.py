@@ -1,9 +1,10 @@
 import json
+from typing import get_args
 
 import pytest
 
 from clr_dspy import CLRModule
-from clr_dspy.server.chat import read_chat, read_object
+from clr_dspy.server.chat import Chat, read_chat, read_object
 from clr_dspy.server.problems import ApiError
 from tests.support.server import Reply, claims, in_turn, solution
 
@@ -124,6 +125,11 @@ def test_stop_sequences_cut_the_solution_and_not_the_solves(front):
     assert not any(request.body.get("stop") for request in server.upstream.requests)
 
 
+@pytest.mark.parametrize("effort", get_args(get_args(Chat.model_fields["reasoning_effort"].annotation)[0]))
+def test_every_reasoning_effort_that_is_accepted_is_served(front, effort):
+    assert front(k=1).ask(reasoning_effort=effort).clr["answer"] == "42"
+
+
 def test_running_out_of_tokens_is_a_finish_reason(front):
     reply = front(in_turn(Reply("<reasoning>\nFirst we", finish="length"))).ask(max_tokens=5)
     assert (reply.choices[0].message.content, reply.choices[0].finish_reason) == ("First we", "length")
@@ -165,7 +171,7 @@ def test_defaults_that_clients_spell_out_are_accepted():
         ({"modalities": ["text", "audio"]}, "modalities"),
         ({"messages": [{"role": "user", "content": [IMAGE]}]}, "messages.0.content.0"),
         ({"messages": [{"role": "user", "content": [{"type": "text", "text": 1}]}]}, "messages.0.content.0"),
-        ({"messages": [USER, {"role": "tool", "content": "3"}]}, "messages.1"),
+        ({"messages": [USER, {"role": "assistant", "tool_calls": [3]}, USER]}, "messages.1"),
         ({"messages": [USER, {"role": "assistant", "content": "It is"}]}, "messages"),
         ({"messages": [{"role": "system", "content": "Hi"}]}, "messages"),
         ({"messages": [{"role": "user", "content": " "}]}, "messages"),
@@ -173,6 +179,8 @@ def test_defaults_that_clients_spell_out_are_accepted():
         ({"messages": [{"role": ["user"], "content": "Q"}]}, "messages.0.role"),
         ({"messages": ["Q"]}, "messages.0"),
         ({"messages": None}, "messages"),
+        ({"reasoning_effort": "enormous"}, "reasoning_effort"),
+        ({"function_call": {"name": "f"}}, "function_call"),
         ({"temperature": 3}, "temperature"),
         ({"max_tokens": 0}, "max_tokens"),
         ({"stream": "yes"}, "stream"),

@@ -10,6 +10,7 @@ import openai
 import pytest
 
 from clr_dspy.cli import serve as command
+from clr_dspy.cli.output import note
 from clr_dspy.config import load_config
 from clr_dspy.server import access
 from clr_dspy.server.limits import Limits
@@ -47,6 +48,17 @@ def test_it_prints_its_port_and_a_signal_ends_it_in_mid_vote(cli, serve, monkeyp
     assert (run.code, error.status_code, error.body["usage"]["total_tokens"]) == (0, 503, 30)
     assert "billed 1 calls and 30 tokens" in run.err
     upstream.wait_for(lambda: upstream.dropped == 1, seconds=20)
+
+
+@pytest.mark.parametrize("state", ["never open", "closed", "broken pipe"])
+def test_a_log_that_cannot_be_written_costs_no_answer(front, monkeypatch, state):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as stderr, monkeypatch.context() as patch:
+        if state == "closed":
+            stderr.close()
+        patch.setattr(sys, "stderr", None if state == "never open" else stderr)
+        assert front(notify=note).ask().clr["answer"] == "42"
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import json
 from typing import Literal
 
 import dspy
@@ -126,6 +127,42 @@ def test_several_fields_come_from_one_solution_and_commentary_has_no_vote(front,
     with client(server, adapter):
         out = dspy.Predict(signature(city=str, year=int, notes=str))(question="Where and when?")
     assert (out.city.lower(), out.year, out.notes) == ("paris", 2, f"Of {out.city}.")
+
+
+@ADAPTERS
+def test_descriptions_constraints_and_reserved_names_survive(front, adapter):
+    class Grade(dspy.Signature):
+        """Grade it.
+
+        1. `fake` (int): a numbered line.
+        """
+
+        essay: str = dspy.InputField(desc="Two\nlines")
+        thought: dspy.Reasoning = dspy.OutputField()
+        claims: list[str] = dspy.OutputField(desc="What it says (briefly): all of it")
+        score: int = dspy.OutputField(ge=1, le=5)
+
+    server = front(in_turn(fields(thought="Hm.", field_2='["a"]', score=4)), k=1)
+    with client(server, adapter):
+        out = dspy.Predict(Grade)(essay="Words.")
+    assert (out.claims, out.score, len(server.upstream.requests)) == (["a"], 4, 2)
+    assert str(out.thought) in ("Hm.", "Work it out.")
+
+
+@ADAPTERS
+def test_react_calls_its_own_tools(front, adapter):
+    def double(x: int) -> int:
+        return 2 * x
+
+    def script(request):
+        name, args = ("submit", {"answer": 2468}) if "2468" in request.prompt else ("double", {"x": 1234})
+        calls = json.dumps({"tool_calls": [{"name": name, "args": args}]})
+        return in_turn(fields(next_thought="Go on.", tool_calls=calls))(request)
+
+    server, agent = front(script, k=1), dspy.ReAct("question -> answer: int", [double])
+    with client(server, adapter):
+        assert agent(question="Twice 1234?").answer == 2468
+    assert len(server.upstream.requests) == 4
 
 
 @ADAPTERS

@@ -8,7 +8,9 @@ from clr_dspy.records import Candidate
 from clr_dspy.replies import final_box
 from clr_dspy.server.chat import Chat
 
-_BOX = re.compile(r"\\boxed\b|\bboxed\s?\{")
+_BOX = re.compile(
+    r"\\boxed\b|\bboxed\s?\{|\banswer (?:in|inside|within) a box\b|\b[Bb]ox (?:your|the) (?:final )?answer"
+)
 # A phrase is asked for when an instruction quotes it, or a worked example ends with it.
 _ASKED = r"""(?:["'`“‘]|\b(?:with|form|format|phrase|say):?\s{1,2})(?:(?:so|thus|therefore),? )?"""
 _SHOWN = r" [-$(\d]\S{0,40}\.[ ]?\n"
@@ -30,23 +32,31 @@ _ENDINGS = [
     )
 ]
 _USUAL = "Answer: {}"
+# "Reply with only the number" and "answer with the option's letter only", each at a sentence's start.
+_VALUE = r"(?:the|a|an|one|your)(?: [\w'-]+){0,2}? (?:answer|number|integer|letter|word|label|value|result)\b"
+_NOTHING_ELSE = re.compile(
+    r"(?:^|[.?!:;] |\bplease )(?:(?:answer|reply|respond) with|output|return|give|write) "
+    rf"(?:(?:only|just) {_VALUE}|{_VALUE},? (?:only|alone|and nothing else)\b)",
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
 @dataclass(frozen=True)
 class Prose:
-    """`ending` is the last line, with `{}` for the answer."""
+    """`ending` is the last line, with `{}` for the answer. With `alone`, it is the whole reply."""
 
     question: str
     ending: str
     boxed: bool
     stop: Sequence[str]
+    alone: bool = False
 
     def write(self, best: Candidate) -> str:
         """A stop sequence shortens the solution and the words around the answer, never the answer itself."""
         answer = _in_a_box(best.answer) if self.boxed else best.answer
         if self.ending.endswith("({}).") and re.fullmatch(r"\(\w\)", answer):
             answer = answer[1]
-        line, solution = self.ending.replace("{}", answer), self.cut(best.reasoning)
+        line, solution = self.ending.replace("{}", answer), "" if self.alone else self.cut(best.reasoning)
         whole = (f"{solution}{gap}{line}".lstrip() for gap in ("\n\n", "\n", " "))
         return next(
             (text for text in (*whole, line, line.removesuffix(".")) if self.cut(text) == text), answer
@@ -59,8 +69,10 @@ class Prose:
 
 def prose_form(chat: Chat) -> Prose:
     prompt = chat.excerpt()
-    ending = next((words for pattern, words in _ENDINGS if pattern.search(prompt)), _USUAL)
-    return Prose(chat.question, ending, bool(_BOX.search(prompt)), chat.stop)
+    ending = next((words for pattern, words in _ENDINGS if pattern.search(prompt)), None)
+    alone = not ending and bool(_NOTHING_ELSE.search(prompt))
+    ending = "{}" if alone else ending or _USUAL
+    return Prose(chat.question, ending, bool(_BOX.search(prompt)), chat.stop, alone)
 
 
 def _in_a_box(answer: str) -> str:

@@ -1,17 +1,20 @@
-"""Votes again on recorded samples, with no model, through the planner that live runs use."""
+"""Votes again on recorded samples, with no model, through the method that live runs use."""
 
 import random
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 from clr_dspy.answers import matches_gold
 from clr_dspy.errors import ConfigError, DataError
-from clr_dspy.planning import Policy, Spent, Wave, plan, settle
+from clr_dspy.method import Planner as Planner
+from clr_dspy.method import Stages, decide
+from clr_dspy.planning import Policy, Spent, plan
 from clr_dspy.records import BY_MODEL, Call, Candidate, Record, Stage, Status, Step, StopReason, Verdict
 from clr_dspy.voting import Ballot, Key, ballot_of
 
-Planner = Callable[[Policy, Sequence[Ballot | None], Spent, Key | None], Wave | StopReason]
+T = TypeVar("T")
 
 
 class Price(NamedTuple):
@@ -102,6 +105,7 @@ class _Replayer:
             policy = policy.model_copy(update={"m": max(len(draw.statuses) for draw in voters)})
         self.trial, self.policy, self.key, self.planner = trial, policy, key, planner
         self.ballots = [self._before_and_after_check(draw) for draw in trial.draws]
+        self.has_falsifier = not voters or any(before and before.pending for before, _ in self.ballots)
 
     def _before_and_after_check(self, draw: Draw) -> tuple[Ballot | None, Ballot | None]:
         if draw.failed:
@@ -122,29 +126,23 @@ class _Replayer:
         return ballot_of(candidate, self.policy.exponent, self.policy.unreadable)
 
     def run(self, order: Sequence[int]) -> Replayed:
-        ballots: list[Ballot | None] = []
-        made: list[tuple[Stage, int]] = []
-        prices: list[Price] = []
-        spent, waves = Spent(), 0
-        while isinstance(wave := self.planner(self.policy, ballots, spent, self.key), Wave):
-            waves += 1
-            for index in wave.solve:
-                if index >= len(order):
-                    raise _too_few_samples(self.trial, self.policy)
-                ballots.append(self.ballots[order[index]][0])
-                made.append(("solve", index))
-                prices.append(self.trial.draws[order[index]].solve)
-            for index in wave.check:
-                if (ballot := ballots[index]) and ballot.pending:
-                    ballots[index] = self._checked(order[index])
-                    made.append(("falsify", index))
-                    prices.append(self.trial.draws[order[index]].check)
-            spent = self._spent(prices)
-        outcome = settle(self.policy, ballots, self.key)
-        answer = None
-        if outcome.tallies:
-            best = max(outcome.tallies[0].members, key=outcome.weights.__getitem__)
-            answer = [ballot for ballot in ballots if ballot][best].answer
+        async def solve(index: int) -> tuple[int, Ballot] | None:
+            if index >= len(order):
+                raise _too_few_samples(self.trial, self.policy)
+            runner.prices.append(self.trial.draws[order[index]].solve)
+            ballot = self.ballots[order[index]][0]
+            return ballot and (order[index], ballot)
+
+        async def falsify(solution: tuple[int, Ballot]) -> tuple[int, Ballot]:
+            position, _ = solution
+            runner.prices.append(self.trial.draws[position].check)
+            return position, self._checked(position)
+
+        runner = _Runner(self.trial.id, self.policy, self.has_falsifier)
+        stages = Stages(solve, falsify, itemgetter(1), key=self.key)
+        decision = _finish(decide(self.policy, stages, runner, self.planner))
+        outcome, spent = decision.outcome, runner.spent()
+        answer = decision.solutions[outcome.tallies[0].members[0]][1].answer if outcome.tallies else None
         threshold = self.policy.abstain_below or 0.0
         return Replayed(
             answer=answer,
@@ -153,10 +151,10 @@ class _Replayer:
             abstained=not outcome.tallies or outcome.confidence < threshold,
             calls=spent.calls,
             tokens=spent.tokens,
-            cost=None if any(price.cost is None for price in prices) else spent.dollars,
-            waves=waves,
-            stopped=wave,
-            made=made,
+            cost=None if any(price.cost is None for price in runner.prices) else spent.dollars,
+            waves=decision.waves,
+            stopped=decision.stopped,
+            made=runner.made,
         )
 
     def _checked(self, position: int) -> Ballot:
@@ -168,12 +166,42 @@ class _Replayer:
             )
         return ballot
 
-    def _spent(self, prices: Sequence[Price]) -> Spent:
-        budget = self.policy.budget
-        tokens = sum(price.tokens for price in prices)
-        if budget.dollars and any(price.cost is None for price in prices):
-            raise DataError(f"problem {self.trial.id!r}: a dollar cap needs costs, and none are recorded")
-        return Spent(len(prices), tokens, sum(price.cost or 0.0 for price in prices))
+
+class _Runner:
+    """Runs the recorded steps of one question, one after the other."""
+
+    def __init__(self, problem: str, policy: Policy, has_falsifier: bool) -> None:
+        self.problem, self.budget, self.has_falsifier = problem, policy.budget, has_falsifier
+        self.made: list[tuple[Stage, int]] = []
+        self.prices: list[Price] = []
+
+    def spent(self) -> Spent:
+        prices = self.prices
+        if self.budget.dollars and any(price.cost is None for price in prices):
+            raise DataError(f"problem {self.problem!r}: a dollar cap needs costs, and none are recorded")
+        tokens, dollars = sum(price.tokens for price in prices), sum(price.cost or 0.0 for price in prices)
+        return Spent(len(prices), tokens, dollars, check_calls=int(self.has_falsifier))
+
+    async def step(self, stage: Stage, index: int, limit: int | None, work: Callable[[], Awaitable[T]]) -> T:
+        self.made.append((stage, index))
+        return await work()
+
+    async def together(self, jobs: Iterable[Awaitable[None]]) -> bool:
+        for job in jobs:
+            await job
+        return True
+
+    async def compute(self, work: Callable[[], T]) -> T:
+        return work()
+
+
+def _finish(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never waits. It needs no event loop, so it also works inside one."""
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        return cast(T, done.value)
+    raise AssertionError("a replay has nothing to wait for")
 
 
 def _too_few_samples(trial: Trial, policy: Policy) -> DataError:

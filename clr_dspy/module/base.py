@@ -204,7 +204,7 @@ class Base(dspy.Module):  # type: ignore[misc]
             question.rollout,
             budget,
             solve_calls=None if setup.solver or setup.checks else 1,
-            check_calls=MAX_STEPS if setup.tools else 1,
+            check_calls=(MAX_STEPS if setup.tools else 1) * ("falsify" in question.roles),
             in_threads=setup.key is not None,
         )
         no_model = bool(policy.m) and "falsify" not in question.roles

@@ -48,12 +48,12 @@ def is_decided(vote: OpenVote) -> bool:
     )
 
 
-def exact_wave(vote: OpenVote) -> Wave:
-    """The next calls of a vote that is not yet decided."""
+def exact_wave(vote: OpenVote, checked: bool) -> Wave:
+    """The next calls of a vote that is not yet decided. `checked` says whether weights wait for a falsifier."""
     drawn, left = vote.drawn, vote.left
     if not left:
         return Wave(check=_checks(vote))
-    if checks_matter(vote.policy):
+    if checked:
         # To skip a solve the leader needs one more unit of proved weight, which takes at least one check.
         return Wave(solve=range(drawn, drawn + left))
     first, second, *_ = [group.votes for group in vote.groups[:2]] + [0, 0]

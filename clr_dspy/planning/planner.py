@@ -54,7 +54,8 @@ def _exact(vote: OpenVote, spent: Spent, rule: Rule) -> Wave | StopReason:
     if is_decided(vote):
         return "decided"
     policy = vote.policy
-    if vote.left and checks_matter(policy):
+    checked = checks_matter(policy) and spent.check_calls > 0
+    if vote.left and checked:
         # A proof takes K solves, and a check if they disagree. A budget short of that goes where it tells most.
         contested = sum(group.ceiling > 0 for group in vote.groups) > 1
         calls = affordable(policy.budget, spent)
@@ -62,7 +63,7 @@ def _exact(vote: OpenVote, spent: Spent, rule: Rule) -> Wave | StopReason:
             return wave
         if calls == policy.k and not vote.drawn:
             return Wave(solve=range(max(1, policy.k // 2)))
-    return exact_wave(vote)
+    return exact_wave(vote, checked)
 
 
 def settle(policy: Policy, ballots: Sequence[Ballot | None], key: Key | None = None) -> Outcome:

@@ -21,7 +21,7 @@ def test_a_full_replay_worked_out_by_hand():
     run = replay_trial(RESCUED, Policy(k=4))
     assert (run.answer, run.correct, run.stopped, run.waves) == ("1/2", True, "complete", 1)
     assert (run.calls, run.tokens, run.cost) == (7, 430, 2.75)
-    assert run.made == [("solve", i) for i in range(4)] + [("falsify", i) for i in (0, 2, 3)]
+    assert sorted(run.made) == [("falsify", i) for i in (0, 2, 3)] + [("solve", i) for i in range(4)]
     assert run.confidence == pytest.approx(1 / 1.7)
 
 
@@ -82,7 +82,7 @@ def test_a_run_that_stopped_early_replays_only_as_far_as_it_went():
     with pytest.raises(DataError, match=r"'short'.*check of sample 3.*never recorded"):
         replay_trial(trial, Policy(k=4))
     with pytest.raises(DataError, match="'short' has 4 recorded samples, fewer than k=16"):
-        replay_trial(trial, Policy(k=16))
+        replay_trial(trial, Policy(k=16, m=0))
     with pytest.raises(DataError, match="fewer than k=16"):
         replay([trial], Policy(k=16, stop="adaptive"), shuffles=1)
 

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clr_dspy.planning import Budget, Policy
+from clr_dspy.planning import Budget, Policy, Spent, plan
+from clr_dspy.voting import Ballot
 from tests.planning.simulate import Sample, full_winners, play, questions
 
 # A failed solve, two answers at each weight, a short list of claims and none at all.
@@ -92,3 +93,9 @@ def test_close_votes_take_few_waves():
         for _ in range(10):
             samples = [Sample(rng.choice("123"), rng.randint(2, 5)) for _ in range(64)]
             assert len(assert_exact(samples, m=m).waves) <= 10
+
+
+def test_without_a_falsifier_it_stops_at_half():
+    policy = Policy(k=16, stop="exact")
+    assert plan(policy, [], Spent(check_calls=0)).solve == range(8)
+    assert plan(policy, [Ballot("1")] * 8, Spent(8, check_calls=0)) == "decided"

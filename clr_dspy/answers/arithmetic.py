@@ -70,7 +70,8 @@ def exact(value: Number) -> Number:
     """Return an inexact value as a Fraction if it is one, as log_2 8 is."""
     if isinstance(value, Fraction) or value.imag:
         return value
-    close = Fraction(*value.as_integer_ratio())
+    mantissa, exponent = abs(value).man_exp  # mpmath 1.3, which SymPy needs, has no `as_integer_ratio`
+    close = int(mantissa if value > 0 else -mantissa) * Fraction(2) ** exponent
     simple = close.limit_denominator(1 << _RANGE_BITS)
     return simple if abs(close - simple) * (1 << _NOISE_BITS) < abs(close) + 1 else value
 

@@ -8,7 +8,7 @@ BOX_OPEN = re.compile(r"\\(?:boxed|fbox)\s*+\{")
 _TOKEN = re.compile(BOX_OPEN.pattern + r"|\\.|[{}]", re.DOTALL)
 # A box without braces holds one number, letter or command, and nothing of the formula may follow it.
 _BRACELESS = re.compile(
-    r"\\boxed(?![A-Za-z]) *+(?:"
+    r"\\(?:boxed|fbox)(?![A-Za-z]) *+(?:"
     r"(-?(?:\d++(?:[.,]\d++)*+|[A-Za-z]|\\[A-Za-z]++(?:\{[^{}]{0,80}\}|\d){0,2}))"
     r"(?= *+[.,]? *+(?:\$|\\[)\]]|\r?\n|\Z)|\. )"
     r"|(?=[-\d]|\\[A-Za-z]))"

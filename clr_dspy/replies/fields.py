@@ -10,8 +10,9 @@ from clr_dspy.replies.lists import after_label
 from clr_dspy.replies.markers import BOX_MARKER, THINKING_END, THINKING_START, TURN_END
 
 _AS_A_NOUN = re.compile(r" (?:tag|token|field|section|block|element)s?\b")
-# A token ends the turn where the text ends too, or where more tokens follow. Elsewhere it is only quoted.
-_TURN_OVER = re.compile(rf"(?:{TURN_END.pattern})(?=\s*+(?:\Z|<[|｜]|<\w++[_:]))")
+# A token ends the turn where the text ends too, or where another token or a new text runs on from it.
+# Elsewhere it is only quoted.
+_TURN_OVER = re.compile(rf"(?:{TURN_END.pattern})(?=\s*+(?:\Z|<[|｜]|<\w++[_:])|[A-Z])")
 _LAST_TOKEN = re.compile(rf"(?:{TURN_END.pattern})\Z")
 _FIELD_TAG = re.compile(r"<(?:(/)\w{2,}+|[A-Za-z]++)>")
 _CLAIMS_HEADING = re.compile(r"\n[#* \t]{0,12}claim(?:s\b| 1\b)", re.IGNORECASE)

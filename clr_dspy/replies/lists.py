@@ -42,11 +42,12 @@ def after_label(label: str, text: str) -> str:
     if not opened or opened[0] in label[opened.end() :]:
         return text
     mark = opened[0]
-    line, newline, rest = text.partition("\n")
+    end = text.find("\n", len(text) - len(text.lstrip()))
+    line, rest = (text, "") if end < 0 else (text[:end], text[end:])
     # It ends right after the label, or else at a mark that ends a word, which the one in `2**3` does not.
     escaped = re.escape(mark)
-    ending = rf"^{escaped}|^ {escaped}(?= |[^*_]*+$)|(?<=\S){escaped}(?![\w*({{])"
-    return re.sub(ending, "", line, count=1) + newline + rest
+    ending = rf"^{escaped}|^ {escaped}(?= |[^*_]*+$)|(?<=\S){escaped}(?![\w*({{])| {escaped}\s*+$"
+    return re.sub(ending, "", line, count=1) + rest
 
 
 def read_claims(*texts: str) -> list[Claim]:

@@ -2,7 +2,7 @@
 
 A new family is one row. Rows follow the chat template that ships with the family's weights, and also: for GLM's
 boxes the GLM-V README, for gpt-oss the harmony format, for Gemma 4 Google's prompt formatting guide, for
-Mistral's end token `mistral_common`, and for Kimi-VL its usage example.
+the end tokens of Gemma, Llama and Mistral their tokenizers, and for Kimi-VL its usage example.
 """
 
 import re
@@ -40,9 +40,9 @@ FAMILIES = {
     # With its tokens stripped, the names of its roles and channels run into the text. The lookbehind
     # allows "analysis" only at the very start.
     "gpt-oss, stripped": Family((re.compile(r"analysis(?<![\s\S]{9})(?=[A-Z\d\\$])"),), ("assistantfinal",)),
-    "Gemma 2": Family(turn_ends=("<end_of_turn>",)),
+    "Gemma 2": Family(turn_ends=("<end_of_turn>", "<eos>")),
     "Gemma 4": Family(("<|channel>thought",), ("<channel|>",), ("<turn|>",)),
-    "Llama 3": Family(turn_ends=("<|eot_id|>", "<|eom_id|>")),
+    "Llama 3": Family(turn_ends=("<|eot_id|>", "<|eom_id|>", "<|end_of_text|>")),
     "Phi": Family(turn_ends=("<|end|>",)),
     "Mistral": Family(("[THINK]",), ("[/THINK]",), ("</s>",)),
     "Kimi-VL": Family(("◁think▷",), ("◁/think▷",)),

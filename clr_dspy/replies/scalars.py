@@ -73,7 +73,7 @@ def spelled_option(text: str, options: Sequence[Option]) -> list[Any]:
 
 def meant_option(text: str, options: Sequence[Option]) -> list[Any]:
     """The options that the text would vote with. But "3.1" is not the version or code "3.10"."""
-    text = text.strip("\"'`")
+    text = text.rstrip(":;,").strip("\"'`")
     text = enclosed[1] or enclosed[2] if (enclosed := _ENCLOSED.fullmatch(text)) else text
     return [
         value

@@ -14,6 +14,8 @@ MAX_STRUCTURE_CHARS = 200_000
 MAX_MARKS = 50_000  # Commas, colons, brackets, tags, escapes and lines, each counted at every level it is in.
 MAX_DEPTH = 40
 
+# No commas, as NumPy prints [100 200]. Elsewhere in a list, 100 200 is one number.
+_SPACED_NUMBERS = re.compile(r"(?!\d+[.)] |[-*•] )(?=[^,]*?\d[^\S\r\n]++\d)[^,\"'<A-Za-z]*+")
 _SEVERAL = re.compile(r"[,;\n\[\]{}|，、]| and | or |\A(?:none|null|n/a|nothing|empty)\W*\Z", re.IGNORECASE)
 
 
@@ -27,6 +29,8 @@ class Splitter:
     def items(self, piece: Piece, length: int | None, *, of_text: bool, of_structures: bool) -> list[Piece]:
         """The items of a list. The declared length, and what the items may be, settle some doubts."""
         text = self._counted(piece)
+        if _SPACED_NUMBERS.fullmatch(text):
+            raise UnsureError("a space in it may part two numbers or belong to one")
         if opens_bracket(text):
             return bracketed_items(text, compact=self._compact, length=length)
         if opens_tag(text):

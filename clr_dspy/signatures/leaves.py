@@ -29,6 +29,8 @@ def read_number(piece: Piece, kind: type, splitter: Splitter, *, wants_percent: 
             opens_bracket(piece.text) or "=" in piece.text or not scalars.one_term(piece.text)
         ):
             raise ValueError("an item is not one number")
+        if piece.form == "field" and piece.text.startswith("- "):
+            raise ValueError("its dash may be a minus or a bullet")
         value, unit = scalars.stated_number(splitter.prose(piece))
         if unit and _SCALE_OR_UNIT.search(piece.text):
             raise ValueError("its last letter may be a unit, or stand for thousands or millions")

@@ -66,12 +66,19 @@ def checked(value: Number) -> Number:
     return mp.mpc(real, imag) if imag else real or Fraction(0)
 
 
+def as_fraction(value: Number) -> Fraction:
+    """A real value, digit for digit. mpmath 1.3, which SymPy requires, has no method for this."""
+    if isinstance(value, Fraction):
+        return value
+    mantissa, exponent = abs(value).man_exp
+    return int(mantissa if value > 0 else -mantissa) * Fraction(2) ** int(exponent)
+
+
 def exact(value: Number) -> Number:
     """Return an inexact value as a Fraction if it is one, as log_2 8 is."""
     if isinstance(value, Fraction) or value.imag:
         return value
-    mantissa, exponent = abs(value).man_exp  # mpmath 1.3, which SymPy needs, has no `as_integer_ratio`
-    close = int(mantissa if value > 0 else -mantissa) * Fraction(2) ** exponent
+    close = as_fraction(value)
     simple = close.limit_denominator(1 << _RANGE_BITS)
     return simple if abs(close - simple) * (1 << _NOISE_BITS) < abs(close) + 1 else value
 

@@ -11,6 +11,7 @@ from clr_dspy.answers.arithmetic import (
     Number,
     UnevaluatedError,
     arbitrary,
+    as_fraction,
     checked,
     combine,
     context,
@@ -110,7 +111,7 @@ def _stepwise(name: str, args: list[Number]) -> Number:
     require(not any(arg.imag for arg in args))
     if name in ("floor", "ceil"):
         require(len(args) == 1)
-        value = Fraction(*args[0].as_integer_ratio())
+        value = as_fraction(args[0])
         return Fraction(math.floor(value) if name == "floor" else math.ceil(value))
     require(len(args) > 1)
     if name in ("min", "max"):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
+from clr_dspy.answers.arithmetic import as_fraction
 from clr_dspy.answers.evaluation import Evaluator
 from clr_dspy.answers.mathematics import _LOCK
 from clr_dspy.answers.plain_math import prepare
@@ -98,7 +99,7 @@ class Calculator:
             return None
         with _LOCK:
             value = self._evaluator.evaluate(tree, 0)
-            return None if value is None or value.imag else Fraction(*value.as_integer_ratio())
+            return None if value is None or value.imag else as_fraction(value)
 
     def value_of(self, text: str) -> Value | None:
         """Compute a side, then again with each decimal that may be rounded moved by its last place."""

@@ -11,6 +11,7 @@ from clr_dspy import display
 Stage = Literal["solve", "falsify", "judge", "program"]
 Status = Literal["valid", "refuted", "unreadable", "unchecked", "missing"]
 Cause = Literal["truncated", "empty", "unreadable", "rejected", "outage", "cancelled"]
+FailureKind = Literal["", "context", "unsent"]
 StopReason = Literal["complete", "decided", "confident", "hopeless", "calls", "tokens", "dollars", "seconds"]
 
 # The `source` of a verdict, unless it is the name of a check. An `unchecked` one with no source can still be
@@ -110,7 +111,7 @@ class Failure(Record):
     index: int
     cause: Cause
     message: str
-    kind: Literal["", "context", "unsent"] = ""
+    kind: FailureKind = ""
 
 
 class Call(Record):

@@ -9,10 +9,10 @@ from typing import Any
 import dspy
 from dspy.lm15 import Request, Response
 
-from clr_dspy.calls.identity import sample_config
 from clr_dspy.calls.journal import Bypassed, Journal
 from clr_dspy.calls.loop import in_thread, run_async, run_sync
-from clr_dspy.calls.prices import OWN_PRICES
+from clr_dspy.calls.transport import sample_config
+from clr_dspy.calls.wire import OWN_PRICES
 
 
 class CallFailedError(dspy.LMError):  # type: ignore[misc]

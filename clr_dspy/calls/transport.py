@@ -1,59 +1,68 @@
-"""Sends one request through a DSPy LM: merged with its twins, rate-limited, retried and metered."""
+"""Makes one call through a DSPy LM: from the cache, or rate-limited, retried and metered."""
 
 import asyncio
+import hashlib
+import os
 import random
-import time
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import nullcontext
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakKeyDictionary
 
 import dspy
-from dspy.clients.call_result import response_text
 from dspy.lm15 import Request, Response
 
 from clr_dspy.calls import faults, wire
-from clr_dspy.calls.gate import MAX_WAIT_SECONDS, Gate
-from clr_dspy.calls.identity import digest, endpoint_id
+from clr_dspy.calls.gate import MAX_WAIT_SECONDS, Gate, now
+from clr_dspy.calls.internals import Attempt, CacheEntry, response_text
 from clr_dspy.calls.loop import in_thread
-from clr_dspy.calls.prices import cost_of
+from clr_dspy.calls.replicas import AsyncReplicas
+from clr_dspy.calls.wire import Problem
 from clr_dspy.errors import CLRError
-from clr_dspy.records import Call, Cause, Failure, Stage
+from clr_dspy.records import Call, Failure, Stage
 
 DEFAULT_TIMEOUT_SECONDS = 1800.0
 # DSPy puts `timeout` into the cache key, so raising it would discard every paid reply.
-# The engine always gets this value, and the real deadline is kept here.
+# The engine always gets this value, and the gate keeps the real deadline.
 _ENGINE_TIMEOUT_SECONDS = 86400.0
-_ATTEMPTS_PER_RETRY = 8
+_LOADING_SECONDS = 600.0
+_REFUSALS_PER_RETRY = 8
 _BACKOFF_SECONDS = 0.5
 
 _gates: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, Gate]] = WeakKeyDictionary()
-_twins: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+_under_way: dict[object, list[tuple[object, asyncio.Event]]] = {}
 
 
-@dataclass
-class Receipt:
-    """What one request came to, over all its attempts. Also DSPy's usage tracker while it runs."""
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode(errors="replace")).hexdigest()[:16]
 
-    response: Response | None = None
-    error: dspy.LMError | None = None
-    cost: float | None = None
-    billed: bool = False
-    sent: bool = False
-    retries: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-    outer_tracker: Any = None
 
-    def add_usage(self, model: str, usage: dict[str, Any]) -> None:
-        # DSPy calls this for paid replies only.
-        self.billed = True
-        self.input_tokens += usage.get("prompt_tokens") or 0
-        self.output_tokens += usage.get("completion_tokens") or 0
-        if self.outer_tracker is not None:
-            self.outer_tracker.add_usage(model, usage)
+def endpoint_id(lm: dspy.BaseLM) -> str:
+    """Tells servers apart. DSPy's cache key ignores the address, so this goes into the rollout id."""
+    if not isinstance(lm.engine, str):
+        engine = lm.engine or lm.async_engine
+        return digest(lm.model, type(engine).__qualname__, getattr(engine, "endpoint", None))
+    provider = (lm.model.partition("/")[0] if "/" in lm.model else "openai").upper().removesuffix("_CHAT")
+    address = (
+        lm.kwargs.get("api_base")
+        or lm.kwargs.get("base_url")
+        or os.environ.get(f"{provider}_API_BASE")
+        or os.environ.get(f"{provider}_BASE_URL")
+        or ""
+    )
+    return digest(lm.model, str(address).rstrip("/"))
+
+
+def sample_config(
+    lm: dspy.BaseLM, config: dict[str, Any], rollout: object, stage: str, index: int
+) -> dict[str, Any]:
+    """Call settings that make sample `index` distinct and cacheable. K is no part of them."""
+    sample = {**config, "n": 1, "rollout_id": f"clr/{rollout}/{endpoint_id(lm)}/{stage}/{index}"}
+    if (seed := {**lm.kwargs, **config}.get("seed")) is not None:
+        sample["seed"] = (int(digest(seed, str(rollout), stage), 16) + index) % 2**31
+    return sample
 
 
 async def send(
@@ -70,148 +79,175 @@ async def send(
     The response is None unless the reply ended normally or at the token limit. If the call is cancelled or
     raises, `interrupted` first gets its record, with the requests made and the tokens paid so far.
     """
-    receipt = Receipt(outer_tracker=dspy.settings.usage_tracker)
+    sending = _Sending(lm, request, options, Call(stage=stage, index=index, model=lm.model))
     try:
-        await _send(lm, request, options, receipt)
+        problem = await sending.run()
     except BaseException as error:
         if interrupted:
-            interrupted(_record(lm, stage, index, receipt, error))
+            interrupted(sending.record(_problem(error)))
         raise
-    call = _record(lm, stage, index, receipt, receipt.error)
-    return call, None if call.failure and call.failure.cause != "truncated" else receipt.response
+    return sending.record(problem), None if problem and problem.cause != "truncated" else sending.response
 
 
-def _record(lm: dspy.BaseLM, stage: Stage, index: int, receipt: Receipt, error: BaseException | None) -> Call:
-    response = receipt.response
-    problem: tuple[Cause, str] | None = None
-    if error and not isinstance(error, Exception):
-        problem = (
-            "cancelled",
-            "cancelled; the provider may still bill this call" if receipt.sent else "cancelled",
-        )
-    elif response is None:
-        problem = faults.cause_of(error), f"{type(error).__name__}: {error}"
-    elif response.finish_reason == "content_filter":
-        problem = "rejected", "the provider's content filter stopped the reply"
-    elif response.finish_reason == "length":
-        problem = "truncated", "the reply was cut off at the token limit; raise max_tokens"
-    too_long = isinstance(error, dspy.ContextWindowExceededError)
-    kind: Any = "context" if too_long else "" if receipt.sent else "unsent"
-    return Call(
-        stage=stage,
-        index=index,
-        model=lm.model,
-        reply=(response_text(response) or "").encode(errors="replace").decode() if response else "",
-        input_tokens=receipt.input_tokens,
-        output_tokens=receipt.output_tokens,
-        reasoning_tokens=(response.usage.reasoning_tokens or 0) if response else 0,
-        cost=cost_of(lm, receipt.input_tokens, receipt.output_tokens, receipt.cost),
-        billed=receipt.billed,
-        retries=receipt.retries,
-        failure=problem
-        and Failure(stage=stage, index=index, cause=problem[0], message=problem[1], kind=kind),
-    )
+class _Sending:
+    """One call under way. `call` adds up what its requests have cost."""
 
+    def __init__(self, lm: dspy.BaseLM, request: Request, options: dict[str, Any], call: Call) -> None:
+        self.lm, self.request, self.options, self.call = lm, wire.corrected(lm, request), dict(options), call
+        self.response: Response | None = None
+        self.last_cost: float | None = None  # Of `response` alone.
+        self.requests = 0
+        self.lm_changes: dict[str, Any] = {}
+        self.timeout: float | None = None
+        timeout = options.get("timeout", lm.kwargs.get("timeout")) or DEFAULT_TIMEOUT_SECONDS
+        if isinstance(lm.engine, str) and isinstance(timeout, int | float):
+            self.timeout, self.options["timeout"] = timeout, _ENGINE_TIMEOUT_SECONDS
+        elif isinstance(pool := lm.async_engine, AsyncReplicas):
+            self.timeout = pool.timeout
+            self.lm_changes["async_engine"] = replace(pool, timeout=_ENGINE_TIMEOUT_SECONDS)
+        elif not isinstance(lm.engine, str) and lm.async_engine is None:
+            self.lm_changes["async_engine"] = _Threaded(lm.engine)
 
-async def _send(lm: dspy.BaseLM, request: Request, options: dict[str, Any], receipt: Receipt) -> None:
-    request = wire.corrected(lm, request)
-    cached = options.get("cache", lm.cache) and (
-        dspy.cache.enable_disk_cache or dspy.cache.enable_memory_cache
-    )
-    # An identical call waits for the one in flight, then finds its reply in the cache.
-    twin = _twins.setdefault(digest(id(asyncio.get_running_loop()), request, options), asyncio.Lock())
-    async with twin if cached else nullcontext():
-        fatal = await _send_with_retries(lm, request, options, receipt)
-    if fatal:
-        raise fatal
-    if receipt.response and not receipt.billed:
-        usage = receipt.response.usage
-        receipt.input_tokens, receipt.output_tokens = usage.input_tokens or 0, usage.output_tokens or 0
+    def record(self, problem: Problem | None) -> Call:
+        text = (response_text(self.response) or "") if self.response else ""
+        update = {"reply": text.encode(errors="replace").decode(), "retries": max(self.requests - 1, 0)}
+        if problem:
+            if not (self.requests or self.response):
+                problem = problem._replace(kind="unsent")
+            update["failure"] = Failure(stage=self.call.stage, index=self.call.index, **problem._asdict())
+        if not self.call.tokens:
+            update["cost"] = wire.cost_of(self.lm, 0, 0, False, None)
+        return self.call.model_copy(update=update)
 
+    async def run(self) -> Problem | None:
+        gate = _gates.setdefault(asyncio.get_running_loop(), defaultdict(Gate))[endpoint_id(self.lm)]
+        if not gate.warm:
+            await asyncio.to_thread(wire.warm_up, self.lm)  # It must not count against a deadline.
+            gate.warm = True
+        use_cache = self.lm.cache if self.options.get("cache") is None else self.options["cache"]
+        if not (use_cache and (dspy.cache.enable_disk_cache or dspy.cache.enable_memory_cache)):
+            return await self._with_retries(gate)
+        entry = CacheEntry(self.lm, self.request, self.options)
+        async with _after_twins(self.request, self.options):
+            found = await entry.read()
+            # Version 1 stored broken replies too, so a stored one is judged again.
+            if found and _lasting(problem := wire.problem_of(self.lm, self.request, found[0])):
+                self._count(*found)
+                await entry.announce()
+                return problem
+            if _lasting(problem := await self._with_retries(gate)) and self.response:
+                await entry.write(self.response, self.last_cost)
+            return problem
 
-async def _send_with_retries(
-    lm: dspy.BaseLM, request: Request, options: dict[str, Any], receipt: Receipt
-) -> dspy.LMError | CLRError | None:
-    """Returns an error that must end the whole call; raising it here would chain a cause with secrets."""
-    gate = _gates.setdefault(asyncio.get_running_loop(), defaultdict(Gate))[endpoint_id(lm)]
-    if not gate.warm:
-        await asyncio.to_thread(wire.warm_up, lm)  # It must not count against a deadline.
-        gate.warm = True
-    began = time.monotonic()
-    attempts = strikes = timeouts = 0
-    while True:
-        try:
-            async with gate.slot(began, lm.num_retries):
-                receipt.retries, attempts, sent_at = attempts, attempts + 1, time.monotonic()
-                receipt.sent = True
-                raw = await _attempt(lm, request, options, receipt)
-                if raw is None:
-                    if receipt.billed:
-                        gate.replied()
-                    return None
-                error = faults.retyped(raw, lm)
-                if limited := isinstance(error, dspy.LMRateLimitError):
-                    gate.refused(error, sent_at, error.retry_after)
-        except dspy.LMRateLimitError as refusal:
-            receipt.error = refusal
-            return None
-        if ours := next((cause for cause in faults.causes(raw) if isinstance(cause, CLRError)), None):
-            return ours
-        unreachable = faults.is_unreachable(raw)
-        if faults.is_fatal(error) or (unreachable and not gate.replies):
-            return error
+    async def _with_retries(self, gate: Gate) -> Problem | None:
+        began, retries, strikes, timeouts = now(), self.lm.num_retries, 0, 0
+        request = wire.as_sent(self.lm, self.request)
+        while True:
+            try:
+                async with gate.slot(began, retries) as sent_at:
+                    raw = await self._attempt(gate, request, sent_at)
+                    if raw and (
+                        ours := next((c for c in faults.causes(raw) if isinstance(c, CLRError)), None)
+                    ):
+                        raise ours
+                    error = raw and faults.retyped(raw, self.lm)
+                    loading = raw is not None and faults.is_loading(raw)
+                    if error and (loading or isinstance(error, dspy.LMRateLimitError)):
+                        gate.refused(error, sent_at, error.retry_after, _LOADING_SECONDS if loading else 0)
+                        singled_out = self.requests > _REFUSALS_PER_RETRY * retries and not loading
+                        if singled_out or (error.retry_after or 0) > MAX_WAIT_SECONDS:
+                            return _problem(error)
+                        continue  # The gate says when refusals have lasted too long.
+            except dspy.LMError as refusal:
+                return _problem(refusal)
 
-        strikes += not limited  # The gate says when a rate limit has lasted too long.
-        timeouts += isinstance(error, dspy.LMTimeoutError)
-        if (
-            not dspy.is_retryable_lm_error(error)
-            or strikes > lm.num_retries
-            or timeouts > 1  # A generation that timed out may have been billed.
-            or attempts > _ATTEMPTS_PER_RETRY * lm.num_retries
-            or (error.retry_after or 0) > MAX_WAIT_SECONDS
-        ):
-            receipt.error = error
-            return error if unreachable else None
-        if not limited:
+            strikes += 1
+            if raw and error:
+                timeouts += isinstance(error, dspy.LMTimeoutError)  # It may have been billed.
+                last = strikes > retries or timeouts > 1 or (error.retry_after or 0) > MAX_WAIT_SECONDS
+                if faults.is_fatal(error) or (faults.is_unreachable(raw) and (last or not gate.has_replied)):
+                    raise error
+                if last or not dspy.is_retryable_lm_error(error):
+                    return _problem(error)
+            else:
+                problem = wire.problem_of(self.lm, self.request, self.response)
+                if not problem or problem.cause != "outage" or strikes > retries:
+                    return problem
             backoff = min(_BACKOFF_SECONDS * 2**strikes, MAX_WAIT_SECONDS) * random.uniform(0.5, 1)
-            await asyncio.sleep(max(error.retry_after or 0, backoff))
+            await asyncio.sleep(max(error.retry_after or 0 if error else 0, backoff))
+
+    async def _attempt(self, gate: Gate, request: Request, sent_at: float) -> dspy.LMError | None:
+        """Send one request. Its error is returned: raising another from it would chain a cause with secrets."""
+        attempt, self.response = Attempt(changes=self.lm_changes), None
+        self.requests += 1
+        try:
+            async with gate.deadline(self.timeout):
+                self.response = await attempt.run(self.lm, request, self.options)
+            gate.replied(sent_at)
+        except TimeoutError:
+            return dspy.LMTimeoutError(f"no reply within {self.timeout} s; raise the timeout setting")
+        except dspy.LMError as error:
+            if attempt.usage is None:
+                attempt.usage = faults.billed_usage(error)
+            return error
+        finally:
+            if self.response or attempt.usage is not None:
+                self.last_cost = attempt.cost
+                self._count(self.response, attempt.cost, attempt.usage or {})
+        return None
+
+    def _count(
+        self, response: Response | None, cost: float | None, paid: dict[str, Any] | None = None
+    ) -> None:
+        """Add a reply's tokens to the call. `paid` is DSPy's account of them, and None for a cached reply."""
+        read, wrote, estimated = wire.tokens_of(self.request, response, paid)
+        cost, call = wire.cost_of(self.lm, read, wrote, estimated or not response, cost), self.call
+        usage = response.usage if response else dspy.lm15.Usage()
+        update = {
+            "input_tokens": call.input_tokens + read,
+            "output_tokens": call.output_tokens + wrote,
+            "reasoning_tokens": call.reasoning_tokens + (usage.reasoning_tokens or 0),
+            "cached_tokens": call.cached_tokens + min(usage.cache_read_tokens or 0, read),
+            "estimated": call.estimated or estimated,
+            "cost": None if cost is None and call.cost is None else (call.cost or 0) + (cost or 0),
+            "billed": paid is not None,
+        }
+        self.call, self.response = call.model_copy(update=update), response
+        if paid is not None and dspy.settings.usage_tracker is not None:
+            counts = {"prompt_tokens": read, "completion_tokens": wrote, "total_tokens": read + wrote}
+            dspy.settings.usage_tracker.add_usage(self.lm.model, paid | counts)
 
 
-async def _attempt(
-    lm: dspy.BaseLM, request: Request, options: dict[str, Any], receipt: Receipt
-) -> dspy.LMError | None:
-    options = dict(options)
-    deadline = None
-    timeout = options.get("timeout", lm.kwargs.get("timeout")) or DEFAULT_TIMEOUT_SECONDS
-    if isinstance(lm.engine, str) and isinstance(timeout, int | float):
-        deadline, options["timeout"] = timeout, _ENGINE_TIMEOUT_SECONDS
-    single = _single_attempt_copy(lm, receipt)
+def _lasting(problem: Problem | None) -> bool:
+    """Whether a reply belongs in the cache: not if the server broke it off, or cut its prompt."""
+    return not problem or (problem.cause != "outage" and problem.kind != "context")
+
+
+def _problem(error: BaseException) -> Problem:
+    if not isinstance(error, Exception):
+        return Problem("cancelled", "cancelled; the provider may still bill a request that had left")
+    cause: Any = "rejected" if isinstance(error, dspy.LMInvalidRequestError) else "outage"
+    kind: Any = "context" if isinstance(error, dspy.ContextWindowExceededError) else ""
+    return Problem(cause, f"{type(error).__name__}: {error}", kind)
+
+
+@asynccontextmanager
+async def _after_twins(request: Request, options: dict[str, Any]) -> AsyncIterator[None]:
+    """Wait for an identical call under way, whose reply will then be in the cache.
+
+    Prompts are compared, which stops at the first difference, since hashing long ones would stall the loop.
+    """
+    place, mine = (asyncio.get_running_loop(), str(options.get("rollout_id"))), (request, options)
+    while twin := next((done for other, done in _under_way.get(place, ()) if other == mine), None):
+        await twin.wait()
+    _under_way.setdefault(place, []).append((mine, done := asyncio.Event()))
     try:
-        with dspy.context(usage_tracker=receipt, disable_history=False, send_stream=None):
-            async with asyncio.timeout(deadline):
-                receipt.response = await single.acall(request, **options)
-    except TimeoutError:
-        return dspy.LMTimeoutError(f"no reply within {timeout} s; raise the timeout setting")
-    except dspy.LMError as error:
-        return error
-    return None
-
-
-def _single_attempt_copy(lm: dspy.BaseLM, receipt: Receipt) -> dspy.BaseLM:
-    """A copy without DSPy's retries, which have no jitter and obey any Retry-After."""
-    needs_thread = not isinstance(lm.engine, str) and lm.async_engine is None
-    single = lm.copy(num_retries=0, **({"async_engine": _Threaded(lm.engine)} if needs_thread else {}))
-    keep_history = not dspy.settings.disable_history
-
-    def update_history(entry: dict[str, Any]) -> None:
-        # The history entry is the only place where DSPy reports a cost.
-        receipt.cost = entry["cost"]
-        if keep_history:
-            entry["kwargs"].pop("timeout", None)
-            lm.update_history(entry)
-
-    single.update_history = update_history
-    return single
+        yield
+    finally:
+        done.set()
+        _under_way[place] = [entry for entry in _under_way[place] if entry[1] is not done]
+        if not _under_way[place]:
+            del _under_way[place]
 
 
 class _Threaded:

@@ -1,35 +1,41 @@
-"""Corrects what DSPy and litellm would put on the wire, where a provider would ignore or refuse it."""
+"""The providers' quirks: what must change in a request, and how a reply's ending and token counts are read."""
 
 import re
 from dataclasses import replace
+from functools import cache
+from typing import Any, NamedTuple
 
 import dspy
-from dspy.clients._litellm import get_litellm
-from dspy.lm15 import Request
+from dspy.lm15 import Request, Response, ThinkingPart, Usage
 
-from clr_dspy.calls.prices import OWN_PRICES
+from clr_dspy.calls.internals import is_native, load_litellm, model_info, response_text
 from clr_dspy.calls.replicas import Replicas
+from clr_dspy.records import Cause, FailureKind
+
+OWN_PRICES = ("input_cost_per_token", "output_cost_per_token")
 
 _OPENAI_REASONER = re.compile(r"/(o\d|gpt-[5-9])[^/]*$")
+# How providers say that a reply ended, in lower case. Any other word means that the server broke it off.
+_NORMAL = re.compile(r"stop(_sequence)?|end_turn|eos(_token)?|completed?|tool_(calls?|use)|function_call")
+_AT_LIMIT = re.compile(r"(model_)?length|max_(output_)?tokens|model_context_window_exceeded|repetition")
+_FILTERED = re.compile(r"content_filter(ed)?|refusal|safety|recitation|blocklist|prohibited_content|spii")
+_BYTES_PER_TOKEN = 3  # Fewer than in most English text, so an estimate errs on the high side.
+_SMALLEST_CUT_PROMPT = 1000  # Ollama cuts a prompt to half its context or more, and that is 2,048 or more.
+
+
+class Problem(NamedTuple):
+    cause: Cause
+    message: str
+    kind: FailureKind = ""
 
 
 def warm_up(lm: dspy.BaseLM) -> None:
     """Load the LM's engine, which can take seconds. Blocks."""
-    if _through_litellm(lm):
-        litellm = get_litellm(feature="clr-dspy")
-        provider = lm.model.partition("/")[0]
-        if provider in ("hosted_vllm", "ollama_chat"):
-            # litellm searches for an unlisted model's price anew on every call.
-            # For Ollama it also asks the server, and localhost too, in requests that block the loop.
-            unpriced = dict.fromkeys(OWN_PRICES, 0.0)
-            litellm.model_cost.setdefault(
-                lm.model, {"litellm_provider": provider, "mode": "chat", **unpriced}
-            )
-    else:
-        _ = lm.supports_reasoning
+    _ = load_litellm() if _through_litellm(lm) else lm.supports_reasoning
 
 
 def corrected(lm: dspy.BaseLM, request: Request) -> Request:
+    """The request with what a provider would ignore or refuse put right. This is what the cache keys on."""
     if not _through_litellm(lm):
         return request
     config, extensions = request.config, dict(request.config.extensions or {})
@@ -48,8 +54,148 @@ def corrected(lm: dspy.BaseLM, request: Request) -> Request:
     return replace(request, config=replace(config, extensions=extensions or None))
 
 
+def as_sent(lm: dspy.BaseLM, request: Request) -> Request:
+    """Corrections that stay out of the cache key, so that stored replies are still found. Add new ones here."""
+    config, extensions = request.config, dict(request.config.extensions or {})
+    if lm.model.startswith("deepseek/") and config.max_tokens and _ends_in_litellm(lm, request):
+        # DeepSeek ignores max_completion_tokens too.
+        extensions["max_tokens"], config = config.max_tokens, replace(config, max_tokens=None)
+    elif lm.model.startswith(("ollama_chat/", "ollama/")) and _ends_in_litellm(lm, request):
+        # Without these, Ollama drops what does not fit its context, and says nothing.
+        extensions["extra_body"] = {"truncate": False, "shift": False, **(extensions.get("extra_body") or {})}
+        if config.frequency_penalty is not None:
+            raise dspy.LMUnsupportedFeatureError(
+                "litellm sends frequency_penalty to Ollama as repeat_penalty, which means something else; "
+                "set repeat_penalty or presence_penalty instead"
+            )
+    else:
+        return request
+    return replace(request, config=replace(config, extensions=extensions))
+
+
+def problem_of(lm: dspy.BaseLM, request: Request, response: Response) -> Problem | None:
+    """Why a reply may not vote, or None if it is whole. An `outage` is worth asking for again."""
+    ending = _ending(response)
+    if _FILTERED.fullmatch(ending) or response.finish_reason == "content_filter":
+        return Problem("rejected", "the provider's content filter stopped the reply")
+    if _prompt_was_cut(lm, request, response):
+        return Problem("rejected", "Ollama cut the prompt to fit its context; raise num_ctx", "context")
+    if _AT_LIMIT.fullmatch(ending) or response.finish_reason == "length":
+        return Problem("truncated", "the reply was cut off at the token limit; raise max_tokens")
+    if not _NORMAL.fullmatch(ending):
+        return Problem("outage", f"the server broke the reply off, with the reason {ending[:60]!r}")
+    if (
+        _thinking(response).strip()
+        and not (response_text(response) or "").strip()
+        and not response.tool_calls
+    ):
+        return Problem(
+            "empty",
+            "the reply holds only reasoning; if all do, the server's reasoning parser (--reasoning-parser, "
+            "--reasoning-format) does not fit the model or its thinking mode",
+        )
+    return None
+
+
+def _ending(response: Response) -> str:
+    """The provider's own word. Both engines turn one that they do not know into "stop"."""
+    body = response.provider_data or {}
+    first = next(iter(body.get("choices") or body.get("candidates") or ()), None)
+    first = first if isinstance(first, dict) else {}
+    words = (
+        (first.get("provider_specific_fields") or {}).get("native_finish_reason"),  # Through litellm.
+        first.get("finish_reason") or first.get("finishReason"),  # Chat Completions, Gemini.
+        body.get("stop_reason") if "content" in body else None,  # Anthropic.
+        body.get("status") if "output" in body else None,  # Responses.
+    )
+    return str(next(filter(None, words), response.finish_reason)).lower()
+
+
+def _prompt_was_cut(lm: dspy.BaseLM, request: Request, response: Response) -> bool:
+    """Ollama's OpenAI route cannot be told not to cut. But a whole prompt has a token or more for each word."""
+    stamp = (response.provider_data or {}).get("system_fingerprint")
+    read = response.usage.input_tokens or 0
+    if not (lm.model.startswith("ollama") or stamp == "fp_ollama") or read < _SMALLEST_CUT_PROMPT:
+        return False
+    return sum(len(text.split(maxsplit=read)) for text in _prompt(request)) > read
+
+
+def tokens_of(request: Request, response: Response | None, paid: object = None) -> tuple[int, int, bool]:
+    """Input and output tokens, and whether they are an estimate. Counts that add up are trusted.
+
+    `paid` is DSPy's account of a request that was billed, and serves when no response came of it.
+    """
+    usage = (
+        response.usage
+        if response
+        else Usage(_count(paid, "prompt_tokens"), _count(paid, "completion_tokens"))
+    )
+    written = (response_text(response) or "") + _thinking(response) if response else ""
+    if usage.input_tokens and usage.output_tokens is not None and (usage.output_tokens or not written):
+        return usage.input_tokens, usage.output_tokens, False
+    # DSPy withholds counts that it doubts, so look at the provider's own.
+    body = (response.provider_data if response else None) or {}
+    stated = body.get("usage") or body.get("usageMetadata")
+    read = usage.input_tokens or _count(stated, "prompt_tokens", "input_tokens", "promptTokenCount")
+    wrote = usage.output_tokens or _count(
+        stated, "completion_tokens", "output_tokens", "candidatesTokenCount"
+    )
+    total = usage.total_tokens or 0
+    if read and wrote >= max(usage.reasoning_tokens or 0, 1) and total in (0, read + wrote):
+        return read, wrote, False
+    if not read:
+        guess = sum(map(_estimate, _prompt(request)))
+        read = total - wrote if total > wrote > 0 else min(guess, total - 1) if total > 1 + wrote else guess
+    wrote = max(wrote, total - read, usage.reasoning_tokens or 0) or _estimate(written)
+    return read, wrote, True
+
+
+def cost_of(lm: dspy.BaseLM, read: int, wrote: int, estimated: bool, reported: float | None) -> float | None:
+    """Dollars, or None when unknown. litellm reports 0 for a model that it has no price for; that is not free."""
+    prices = [lm.kwargs.get(name) for name in OWN_PRICES]
+    if prices == [None, None]:
+        hosted = isinstance(lm.engine, str | Replicas)
+        if not (hosted and estimated and any(prices := _listed_prices(lm.model))):
+            return reported or None
+    return float(read * (prices[0] or 0) + wrote * (prices[1] or 0))
+
+
+def is_priced(lm: dspy.BaseLM) -> bool:
+    return any(lm.kwargs.get(name) is not None for name in OWN_PRICES) or any(_listed_prices(lm.model))
+
+
+@cache
+def _listed_prices(name: str) -> list[Any]:
+    provider, _, model = name.partition("/") if "/" in name else ("openai", "", name)
+    listed = model_info(provider, model)
+    return [listed.get(price) for price in OWN_PRICES]
+
+
+def _count(usage: object, *names: str) -> int:
+    counts = [usage.get(name) for name in names] if isinstance(usage, dict) else []
+    return next((count for count in counts if isinstance(count, int) and count > 0), 0)
+
+
+def _estimate(text: str) -> int:
+    return -(-len(text.encode(errors="replace")) // _BYTES_PER_TOKEN)
+
+
+def _prompt(request: Request) -> list[str]:
+    parts = [part for message in request.messages for part in message.parts]
+    return [str(request.system or ""), *(getattr(part, "text", None) or "" for part in parts)]
+
+
+def _thinking(response: Response) -> str:
+    return "".join(part.text for part in response.message.parts if isinstance(part, ThinkingPart))
+
+
 def _through_litellm(lm: dspy.BaseLM) -> bool:
     return lm.engine == "litellm" or isinstance(lm.engine, Replicas)
+
+
+def _ends_in_litellm(lm: dspy.BaseLM, request: Request) -> bool:
+    """DSPy's default engine hands litellm the requests that it cannot send itself."""
+    return _through_litellm(lm) or (lm.engine == "auto" and not is_native(lm, request))
 
 
 def _self_hosted(lm: dspy.BaseLM) -> bool:

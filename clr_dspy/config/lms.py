@@ -6,10 +6,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import dspy
-from dspy.clients._litellm import get_litellm
-from dspy.clients.requests import build_request
 
-from clr_dspy.calls.keys import Key, stand_in
+from clr_dspy.calls.internals import build_request, load_litellm
+from clr_dspy.calls.keys import ApiKey, stand_in
 from clr_dspy.calls.replicas import AsyncReplicas, Replicas
 from clr_dspy.calls.transport import DEFAULT_TIMEOUT_SECONDS
 from clr_dspy.calls.wire import warm_up
@@ -32,7 +31,7 @@ def build_lm(settings: ModelConfig, cache: bool = True, notify: Notify | None = 
     options = settings.model_dump(exclude=_NOT_FOR_THE_LM, exclude_defaults=True) | {"cache": cache}
     if settings.embedded:
         return _embedded(settings, options, notify)
-    key = Key(settings.api_key_env) if settings.api_key_env else None
+    key = ApiKey(settings.api_key_env) if settings.api_key_env else None
     model, api = _route(settings)
     _refuse_what_would_not_arrive(settings, model, api)
     addresses = [_address(model, address) for address in settings.addresses]
@@ -62,7 +61,7 @@ def build_lm(settings: ModelConfig, cache: bool = True, notify: Notify | None = 
 
 def _route(settings: ModelConfig) -> tuple[str, str]:
     """A custom address means a chat-only OpenAI-compatible server, unless the name says otherwise."""
-    litellm = get_litellm(feature="clr-dspy")
+    litellm = load_litellm()
     # litellm's plain `ollama` route flattens the messages into one prompt of its own making.
     model = re.sub("^ollama/", "ollama_chat/", settings.model.strip())
     provider, slash, _ = model.partition("/")

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import dspy
-from dspy.adapters.utils import get_annotation_name
-from dspy.clients.backend_selection import CLIENT_KEYS
 
 from clr_dspy.calls.adapters import prompt_adapter
-from clr_dspy.calls.identity import digest
-from clr_dspy.calls.prices import OWN_PRICES
+from clr_dspy.calls.internals import CLIENT_KEYS, get_annotation_name
+from clr_dspy.calls.transport import digest
+from clr_dspy.calls.wire import OWN_PRICES
 from clr_dspy.datasets import Problem
 from clr_dspy.errors import DataError
 from clr_dspy.evals.log import RunLog

@@ -12,7 +12,7 @@ import dspy
 
 from clr_dspy.calls.journal import QuestionJournal, around
 from clr_dspy.calls.loop import run_async, run_sync
-from clr_dspy.calls.prices import is_priced
+from clr_dspy.calls.wire import is_priced
 from clr_dspy.errors import CLRWarning, ConfigError, NoAnswerError
 from clr_dspy.method import Decision, Stages, decide
 from clr_dspy.module.lms import LMs, lm_list, whereabouts

@@ -9,15 +9,11 @@ from weakref import WeakValueDictionary
 
 import dspy
 
-from clr_dspy.calls.keys import Key
+from clr_dspy.calls.keys import ApiKey, names_a_secret
 from clr_dspy.errors import CLRWarning, ConfigError
 
 LMs: TypeAlias = dspy.BaseLM | Sequence[dspy.BaseLM] | None
 
-_SECRET = re.compile(
-    r"key(_?id)?$|(?<!per_)token(_provider)?$|secret|passw|credential|auth|cookie|headers$|^(extra_query|sig|code)$",
-    re.IGNORECASE,
-)
 # Without any key, the client would send the one in the environment to an address it was not meant for.
 _NO_KEY = "not-saved"
 
@@ -41,8 +37,10 @@ def whereabouts(lm: dspy.BaseLM) -> str:
 def without_secrets(value: Any) -> Any:
     """A copy of plain settings. Any other object, such as a client, might hide a secret: TypeError."""
     if isinstance(value, dict):
-        kept = {name: without_secrets(item) for name, item in value.items() if not _SECRET.search(str(name))}
-        if isinstance(value.get("api_key"), Key):  # It pickles as the name of its variable.
+        kept = {
+            name: without_secrets(item) for name, item in value.items() if not _is_secret(str(name), item)
+        }
+        if isinstance(value.get("api_key"), ApiKey):  # It pickles as the name of its variable.
             kept["api_key"] = value["api_key"]
         elif value.get("api_key") and (value.get("api_base") or value.get("base_url")):
             kept["api_key"] = _NO_KEY
@@ -56,9 +54,13 @@ def without_secrets(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} cannot be checked for secrets")
 
 
+def _is_secret(name: str, value: object) -> bool:
+    return names_a_secret(name) and not isinstance(value, int | float)  # Such as a count of tokens.
+
+
 def _bare_url(url: str) -> str:
     parts = urlsplit(url)
-    query = [(name, value) for name, value in parse_qsl(parts.query) if not _SECRET.search(name)]
+    query = [(name, value) for name, value in parse_qsl(parts.query) if not names_a_secret(name)]
     if "@" not in parts.netloc and query == parse_qsl(parts.query):
         return url
     return parts._replace(netloc=parts.netloc.rpartition("@")[2], query=urlencode(query)).geturl()

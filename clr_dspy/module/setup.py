@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any, Literal, Self, get_args
 
 import dspy
-from dspy.adapters.utils import get_annotation_name
 
+from clr_dspy.calls.internals import get_annotation_name
 from clr_dspy.errors import ConfigError
 from clr_dspy.planning import Policy
 from clr_dspy.settings import Settings

@@ -7,7 +7,7 @@ from typing import Any
 
 import dspy
 
-from clr_dspy.calls.identity import digest
+from clr_dspy.calls.transport import digest
 from clr_dspy.datasets import Problem
 from clr_dspy.errors import ConfigError, DataError
 from clr_dspy.module import CLRModule

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, TypeVar
 
 import dspy
-from dspy.adapters.types.base_type import CUSTOM_TYPE_START_IDENTIFIER
 from dspy.lm15 import Request
 from pydantic import BaseModel
 
 from clr_dspy.calls.adapters import StandIn, prompt_adapter
-from clr_dspy.calls.identity import sample_config
+from clr_dspy.calls.internals import CUSTOM_TYPE_START_IDENTIFIER
 from clr_dspy.calls.journal import current
 from clr_dspy.calls.loop import in_thread
-from clr_dspy.calls.prices import OWN_PRICES
+from clr_dspy.calls.transport import sample_config
+from clr_dspy.calls.wire import OWN_PRICES
 from clr_dspy.records import BY_MODEL, Candidate, Stage, Verdict
 from clr_dspy.replies import numbered
 from clr_dspy.signatures.build import Signature

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import dspy
-from dspy.adapters.utils import annotation_allows_none
 from pydantic_core import to_jsonable_python
 
 from clr_dspy.calls.adapters import run_users, watching
+from clr_dspy.calls.internals import annotation_allows_none
 from clr_dspy.calls.journal import SampleJournal, TraceEntry, current
 from clr_dspy.errors import DataError
 from clr_dspy.records import BY_BUDGET, BY_CHECKS, BY_MODEL, Candidate, Result, Verdict

@@ -1,11 +1,10 @@
 """Helpers around users' functions: their names and errors as text, and a memory for their key."""
 
-import os
 from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
 
-from clr_dspy.calls.keys import SECRET_NAME
+from clr_dspy.calls.keys import redacted
 from clr_dspy.voting import Key
 
 _MESSAGE_CHARS = 300
@@ -19,13 +18,6 @@ def name_of(function: Any) -> str:
 def described(error: BaseException) -> str:
     text = " ".join(redacted(str(error)).split())
     return f"{type(error).__name__}: {text[:_MESSAGE_CHARS]}".removesuffix(": ")
-
-
-def redacted(text: str) -> str:
-    for name, value in os.environ.items():
-        if SECRET_NAME.search(name) and len(value) >= 8:
-            text = text.replace(value, "***")
-    return text
 
 
 def remembering(key: Key) -> Key:

@@ -1,6 +1,8 @@
 import asyncio
+import copy
 import logging
 import resource
+import socket
 import subprocess
 import sys
 import traceback
@@ -11,7 +13,10 @@ import pytest
 
 from clr_dspy import CLRModule, NoAnswerError, SelfConsistency
 from clr_dspy.calls.gate import Gate
-from clr_dspy.calls.loop import run_sync
+from clr_dspy.calls.internals import load_litellm
+from clr_dspy.calls.loop import in_thread, run_sync
+from clr_dspy.calls.transport import send
+from clr_dspy.config import load_config
 from tests.support.server import Reply, claims, error, in_turn, solution
 from tests.support.spoil import OneInFive, sound
 
@@ -206,14 +211,92 @@ def test_a_straggler_that_is_resubmitted_is_paid_once(serve):
     assert (len(runs), len(server.requests)) == (2, 4)
 
 
-def test_the_cache_threads_hold_little_memory_and_leave_the_stored_settings(serve):
-    shard = dspy.cache.disk_cache._shards[0]
+@ENGINES
+def test_a_server_with_one_slot_finishes_every_sample(serve, engine):
+    free_at = 0
 
-    def pragmas():
-        return [shard._sql(f"PRAGMA {name}").fetchone()[0] for name in ("cache_size", "mmap_size")]
+    def one_slot(request):
+        nonlocal free_at
+        free_at = max(free_at, request.time) + 0.2
+        return Reply(GOOD, delay=free_at - request.time)
 
-    assert run_sync(asyncio.to_thread(pragmas)) == [32, 0]
-    assert dict(shard._sql("SELECT key, value FROM Settings"))["sqlite_mmap_size"] == 2**26
+    server = serve(one_slot)
+    SelfConsistency(k=1, solver_lm=server.lm(engine=engine))(question="load the engine")
+    out = SelfConsistency(k=32, solver_lm=server.lm(engine=engine, timeout=3))(question="q")
+    assert (out.clr.groups[0].votes, len(server.requests)) == (32, 33)
+
+
+@ENGINES
+def test_a_server_that_is_loading_its_model_is_waited_for(serve, engine):
+    server = serve(in_turn(*[error(503, "Loading model", "unavailable_error")] * 12, *[GOOD] * 2))
+    out = SelfConsistency(k=2, solver_lm=server.lm(engine=engine, num_retries=1))(question="q")
+    assert out.clr.groups[0].votes == 2
+
+
+@ENGINES
+def test_a_silent_connection_is_kept_alive(serve, engine, monkeypatch):
+    connections, connect = [], socket.socket.connect
+    monkeypatch.setattr(
+        socket.socket, "connect", lambda self, to: connections.append(self) or connect(self, to)
+    )
+    probed = []
+
+    def script(_):
+        probed.append(connections[-1].getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE))
+        return GOOD
+
+    SelfConsistency(k=1, solver_lm=serve(script).lm(engine=engine))(question="q")
+    assert list(map(bool, probed)) == [True]
+
+
+@pytest.mark.parametrize("ending", ["cancelled", "fatal"])
+def test_an_interrupted_call_reports_what_it_paid(serve, ending):
+    last = Reply(delay=60) if ending == "cancelled" else error(401)
+    server, seen = serve(in_turn(Reply("12", finish="abort"), last)), []
+    lm = server.lm()
+
+    async def run():
+        request = dspy.lm15.Request(model=lm.model, messages=(dspy.lm15.Message.user(server.url),))
+        task = asyncio.create_task(send(lm, request, {}, "solve", 0, interrupted=seen.append))
+        if ending == "cancelled":
+            await in_thread(lambda: server.wait_for(lambda: len(server.requests) == 2))
+            task.cancel()
+        return await asyncio.gather(task, return_exceptions=True)
+
+    (raised,), (call,) = run_sync(run()), seen
+    assert isinstance(raised, asyncio.CancelledError if ending == "cancelled" else dspy.LMAuthError)
+    assert (call.retries, call.tokens, call.billed, call.failure.kind) == (1, 30, True, "")
+
+
+def test_a_model_without_a_price_changes_nothing_in_litellm(serve):
+    table = load_litellm().model_cost
+    before, servers = copy.deepcopy(table), [serve(), serve()]
+    for addresses in ([servers[0].url], [server.url for server in servers]):
+        out = load_config(model="unlisted", api_base=addresses, k=1).clr()(question="q")
+        assert out.clr.usage["total"].used.cost is None
+    assert table == before
+
+
+LATE_THREAD = """
+import sys, threading, dspy
+from clr_dspy import CLRModule
+
+clr = CLRModule(k=2, solver_lm=dspy.LM("hosted_vllm/m", api_base=sys.argv[1], api_key="none", engine=sys.argv[2]))
+
+def ask():
+    threading.main_thread().join()
+    print(clr(question="q").answer)
+
+threading.Thread(target=ask).start()
+"""
+
+
+@ENGINES
+def test_a_thread_may_ask_after_the_main_thread_has_ended(serve, engine):
+    run = subprocess.run(
+        [sys.executable, "-c", LATE_THREAD, serve().url, engine], capture_output=True, text=True
+    )
+    assert (run.stdout, run.stderr) == ("42\n", "")
 
 
 def test_the_command_exits_quietly_after_faults(serve):

@@ -11,7 +11,7 @@ import pydantic
 import pytest
 
 from clr_dspy import Budget, CLRModule, CLRWarning, SelfConsistency, Verifier
-from clr_dspy.calls.keys import Key
+from clr_dspy.calls.keys import ApiKey
 from clr_dspy.errors import ConfigError
 from tests.support.server import claims, in_turn, solution
 
@@ -112,7 +112,7 @@ def test_a_pickled_lm_keeps_its_host_and_borrows_no_key(serve, tmp_path, monkeyp
 def test_a_key_named_by_its_variable_is_read_again(monkeypatch):
     monkeypatch.setenv("MY_KEY", "SECRET")
     data = pickle.dumps(
-        CLRModule(solver_lm=dspy.LM("hosted_vllm/own", api_base=LOOPBACK, api_key=Key("MY_KEY")))
+        CLRModule(solver_lm=dspy.LM("hosted_vllm/own", api_base=LOOPBACK, api_key=ApiKey("MY_KEY")))
     )
     assert b"SECRET" not in data
     monkeypatch.setenv("MY_KEY", "rotated")

@@ -102,6 +102,8 @@ def test_overload_is_retried(provider, solve, route, refusal):
             "compatible",
             openai(400, "exceed_context_size_error", "the request exceeds the available context size"),
         ),
+        ("ollama", ollama(400, "the prompt is longer than the context length currently available")),
+        ("ollama", ollama(500, "the input length exceeds the context length")),
         ("anthropic", anthropic(400, "invalid_request_error", "prompt is too long: 9 tokens > 8 maximum")),
         (
             "gemini",
@@ -115,9 +117,9 @@ def test_overload_is_retried(provider, solve, route, refusal):
 )
 def test_context_overflow_costs_the_sample_and_is_not_retried(provider, solve, route, refusal):
     provider.refusals = [refusal]
-    with pytest.raises(NoAnswerError, match=r"1 rejected \(ContextWindowExceededError"):
+    with pytest.raises(NoAnswerError, match=r"1 rejected \(ContextWindowExceededError") as caught:
         solve(route)
-    assert len(provider.requests) == 1
+    assert (caught.value.result.failures[0].kind, len(provider.requests)) == ("context", 1)
 
 
 @pytest.mark.parametrize("route", ROUTE_SETTINGS)

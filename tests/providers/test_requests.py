@@ -72,6 +72,8 @@ def assert_holds(body, expected):
                     "presence_penalty": 1.5,
                 },
                 "keep_alive": "1h",
+                "truncate": False,
+                "shift": False,
             },
         ),
     ],
@@ -80,7 +82,9 @@ def test_sampling_settings_arrive(provider, solve, route, settings, expected):
     solve(route, **{**SAMPLING, **settings})
     (request,) = provider.requests
     assert_holds(request.body, expected)
-    assert provider.other_paths == []
+    assert all(
+        path.endswith("/api/show") for path in provider.other_paths
+    )  # litellm asks Ollama for a price.
 
 
 @pytest.mark.parametrize(

@@ -123,6 +123,7 @@ class Provider(Server):
     def __init__(self):
         self.text, self.cut_off, self.refusals = TEXT, False, []
         self.other_paths = []
+        self.edit = lambda body: None  # Changes a reply before it leaves.
         super().__init__()
 
     async def _start(self):
@@ -143,4 +144,6 @@ class Provider(Server):
         if self.refusals:
             refusal = self.refusals.pop(0)
             return web.json_response(refusal.body, status=refusal.status, headers=refusal.headers)
-        return web.json_response({"model": body.get("model"), **write(self.text, self.cut_off)})
+        reply = {"model": body.get("model"), **write(self.text, self.cut_off)}
+        self.edit(reply)
+        return web.json_response(reply)

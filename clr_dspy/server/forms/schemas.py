@@ -7,7 +7,6 @@ from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 import dspy
-from dspy.adapters.types.base_type import CUSTOM_TYPE_START_IDENTIFIER
 from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
 from pydantic import AfterValidator
 from pydantic.fields import FieldInfo
@@ -15,6 +14,7 @@ from pydantic_core import SchemaError as PatternError
 from pydantic_core import SchemaValidator, core_schema
 from referencing import Registry
 
+from clr_dspy.calls.internals import CUSTOM_TYPE_START_IDENTIFIER
 from clr_dspy.server.problems import ApiError
 from clr_dspy.signatures.values import read_value
 

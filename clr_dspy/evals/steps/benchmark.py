@@ -1,0 +1,114 @@
+"""Put labelled steps to a falsifier, and count how many false and true ones it refutes."""
+
+import asyncio
+import math
+from collections.abc import Callable, Sequence
+
+import dspy
+
+from clr_dspy.calls.loop import together
+from clr_dspy.errors import NoAnswerError
+from clr_dspy.evals.steps.cases import Case
+from clr_dspy.module import Verifier
+from clr_dspy.records import Call, Record, Usage, Verdict
+from clr_dspy.stats import Interval
+
+_Z = 1.96  # For 95% intervals.
+_MOST_LOST_IN_A_ROW = 5
+
+
+class Outcome(Record):
+    """What the falsifier made of one step. There is no verdict if no reply came, and `error` says why."""
+
+    case: Case
+    verdict: Verdict | None = None
+    error: str = ""
+    calls: list[Call] = []
+
+
+class Tally(Record):
+    """The steps of one kind that got a reply. An unreadable one counts as not refuted."""
+
+    steps: int
+    refuted: int
+    unreadable: int
+    share: Interval | None
+
+
+class StepFigures(Record):
+    """`gap` is the share of false steps refuted less that of true ones. `pending` steps got no reply."""
+
+    false: Tally
+    true: Tally
+    gap: Interval | None
+    pending: int
+    usage: Usage
+    outcomes: list[Outcome]
+
+
+async def benchmark(
+    verifier: Verifier, cases: Sequence[Case], concurrency: int, on_progress: Callable[[int], None]
+) -> StepFigures:
+    """Make one call for each case. After several in a row get no reply, the rest are left pending."""
+    outcomes: list[Outcome] = []
+    room = asyncio.Semaphore(concurrency)
+
+    async def run(case: Case) -> None:
+        async with room:
+            latest = outcomes[-_MOST_LOST_IN_A_ROW:]
+            if sum(outcome.verdict is None for outcome in latest) < _MOST_LOST_IN_A_ROW:
+                outcomes.append(await _judge(verifier, case))
+                on_progress(len(outcomes))
+
+    await together(map(run, cases))
+    places = {case: place for place, case in enumerate(cases)}
+    return figures_of(sorted(outcomes, key=lambda outcome: places[outcome.case]), len(cases))
+
+
+async def _judge(verifier: Verifier, case: Case) -> Outcome:
+    try:
+        out = await verifier.acall(question=case.question, claims=list(case.claims))
+    except (NoAnswerError, dspy.LMError) as error:
+        result = getattr(error, "result", None)
+        return Outcome(case=case, error=str(error), calls=result.calls if result else [])
+    return Outcome(case=case, verdict=out.verdicts[-1], calls=out.clr.calls)
+
+
+def figures_of(outcomes: list[Outcome], planned: int) -> StepFigures:
+    false, true = _tally(outcomes, true=False), _tally(outcomes, true=True)
+    return StepFigures(
+        false=false,
+        true=true,
+        gap=_difference(false.share, true.share) if false.share and true.share else None,
+        pending=planned - false.steps - true.steps,
+        usage=Usage.of(call for outcome in outcomes for call in outcome.calls),
+        outcomes=outcomes,
+    )
+
+
+def _tally(outcomes: Sequence[Outcome], *, true: bool) -> Tally:
+    statuses = [each.verdict.status for each in outcomes if each.verdict and each.case.true == true]
+    refuted = statuses.count("refuted")
+    return Tally(
+        steps=len(statuses),
+        refuted=refuted,
+        unreadable=statuses.count("unreadable"),
+        share=_wilson(refuted, len(statuses)) if statuses else None,
+    )
+
+
+def _wilson(part: int, whole: int) -> Interval:
+    """Wilson's score interval, which unlike a bootstrap keeps a width when none or all are refuted."""
+    centre = (part + _Z**2 / 2) / (whole + _Z**2)
+    half = _Z * math.sqrt(part * (whole - part) / whole + _Z**2 / 4) / (whole + _Z**2)
+    return Interval(value=part / whole, low=max(0.0, centre - half), high=min(1.0, centre + half))
+
+
+def _difference(first: Interval, second: Interval) -> Interval:
+    """Newcombe's interval for the difference of two shares."""
+    value = first.value - second.value
+    return Interval(
+        value=value,
+        low=value - math.hypot(first.value - first.low, second.high - second.value),
+        high=value + math.hypot(first.high - first.value, second.value - second.low),
+    )

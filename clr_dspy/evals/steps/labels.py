@@ -1,0 +1,66 @@
+"""Read a file of solutions whose first wrong step is labelled."""
+
+import re
+from itertools import islice
+from pathlib import Path
+
+from clr_dspy.datasets.columns import ABSENT, Columns, Row, find, listing
+from clr_dspy.datasets.files import read_records
+from clr_dspy.datasets.load import MAX_ROWS
+from clr_dspy.datasets.values import is_blank, shown, text_of, unpacked
+from clr_dspy.errors import DataError
+from clr_dspy.evals.steps.cases import Solution
+
+# The second names are ProcessBench's.
+_QUESTION, _STEPS, _FIRST_ERROR = ("question", "problem"), ("steps",), ("first_error", "label")
+
+
+def read_solutions(path: Path) -> list[Solution]:
+    """Each row has a `question`, a list of `steps` and the `first_error`, counted from 0, or empty or -1."""
+    solutions = []
+    try:
+        for record in islice(read_records(path, Columns(solutions="steps", need_gold=False)), MAX_ROWS + 1):
+            try:
+                solutions.append(_solution(record.row, record.place))
+            except DataError as error:
+                raise DataError(f"{record.place}: {error}") from None
+        if not 1 <= len(solutions) <= MAX_ROWS:
+            raise DataError(f"expected 1 to {MAX_ROWS:,} rows, each with question, steps and first_error")
+    except DataError as error:
+        raise DataError(f"{path}: {error}") from None
+    return solutions
+
+
+def _solution(row: Row, place: str) -> Solution:
+    question, steps = _cell(row, _QUESTION), unpacked(_cell(row, _STEPS))
+    if not isinstance(question, str) or is_blank(question):
+        raise DataError(f"the question must be text, not {shown(question)}")
+    if not isinstance(steps, list) or not steps or not all(isinstance(step, str) for step in steps):
+        raise DataError(f"steps must be a list of texts, not {shown(steps)}")
+    name = find(row, "id")
+    return Solution(
+        id=place if name is ABSENT or is_blank(name) else str(name),
+        question=question.strip(),
+        steps=steps,
+        first_error=_first_error(_cell(row, _FIRST_ERROR), len(steps)),
+    )
+
+
+def _cell(row: Row, names: tuple[str, ...]) -> object:
+    for name in names:
+        if (value := find(row, name)) is not ABSENT:
+            return value
+    raise DataError(f"no column {' or '.join(map(repr, names))} among {listing(row)}")
+
+
+def _first_error(label: object, steps: int) -> int | None:
+    text = shown(label) if isinstance(label, bool | list | dict) else text_of(label)
+    # A column of whole numbers with gaps is saved as 3.0, and its gaps in many ways.
+    if re.fullmatch(r"|-1([.,]0+)?|null|none|nan|n/?a", text, re.IGNORECASE):
+        return None
+    if (number := re.fullmatch(r"([0-9]{1,9})([.,]0+)?", text)) and int(number[1]) < steps:
+        return int(number[1])
+    raise DataError(
+        f"first_error must be a step's number from 0 to {steps - 1}, or empty if all are right, "
+        f"not {shown(label)}"
+    )

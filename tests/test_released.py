@@ -111,6 +111,22 @@ def test_a_version_1_run_that_stopped_early_needs_no_more_calls(serve, tmp_path)
     assert (figures.trials, server.requests) == (3, [])
 
 
+@pytest.mark.parametrize("dropped", [1, 4, 9])
+@pytest.mark.filterwarnings("ignore::clr_dspy.CLRWarning")
+def test_a_half_finished_version_1_adaptive_run_makes_no_logged_call_again(dropped, serve, tmp_path):
+    def calls():
+        lines = log_lines(tmp_path, "call")
+        return [(c["problem"], c["repeat"], c["arm"], c["call"]["stage"], c["call"]["index"]) for c in lines]
+
+    lines = (V1 / "run_stopped_early.jsonl").read_text().splitlines(keepends=True)
+    (tmp_path / "run.jsonl").write_text("".join(lines[:-dropped]))
+    server, before = serve(model), calls()
+    with dspy.context(lm=server.lm()):
+        figures = evaluate(PROBLEMS[:3], tmp_path, CLRModule(k=12, m=2, stop="adaptive"))
+    assert (figures.trials, figures.pending) == (3, 0)
+    assert len(set(calls())) == len(calls()) == len(before) + len(server.requests)
+
+
 def test_every_released_name_is_there_and_takes_what_it_took():
     for path, parameters in stored("names.json").items():
         module, _, names = path.partition(":")

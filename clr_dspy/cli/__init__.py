@@ -11,7 +11,7 @@ from clr_dspy.cli.output import note
 from clr_dspy.errors import CLRError
 
 # Each is a module here with a docstring, `add_arguments(parser)` and `run(args)`, which may return an exit code.
-COMMANDS = ("solve", "check", "steps", "eval", "replay", "optimize", "report", "compare", "serve")
+COMMANDS = ("solve", "check", "steps", "eval", "replay", "fit", "optimize", "report", "compare", "serve")
 
 
 class _Parser(argparse.ArgumentParser):

@@ -2,13 +2,23 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from clr_dspy.cli import options
 from clr_dspy.cli.output import count, note, show, show_json
 
+if TYPE_CHECKING:
+    from clr_dspy.evals.log_format import Arm
+    from clr_dspy.evals.replay import Trial
+    from clr_dspy.planning import Policy
+
+
+def add_file(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, help="a run's folder or log, or a JSONL file of recorded samples")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, help="a run's folder or log, or a JSONL file of recorded samples")
+    add_file(parser)
     parser.add_argument(
         "--shuffles", type=int, default=0, metavar="N", help="average over N orders of the samples"
     )
@@ -26,33 +36,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_vote(parser, default_k="the run's, or all that every problem has")
 
 
-def run(args: argparse.Namespace) -> None:
-    from clr_dspy.config import load_config
+def read_trials(
+    path: Path, *, k: int | None, shuffled: bool, arm: "Arm" = "clr"
+) -> tuple[list["Trial"], "Policy"]:
+    """The finished trials of a run with its policy, or recorded samples with the largest K that all have."""
     from clr_dspy.errors import DataError
     from clr_dspy.evals.log import RunLog
-    from clr_dspy.evals.log_format import Arm, is_run
+    from clr_dspy.evals.log_format import is_run
     from clr_dspy.evals.recorded import read_recorded
-    from clr_dspy.evals.replay import replay
     from clr_dspy.evals.scoring import plan_of, policy_of, replayable
+    from clr_dspy.planning import Policy
+
+    if is_run(path):
+        log = RunLog(path)
+        policy = policy_of(log, arm)
+        trials = list(replayable(log, arm, k or policy.k, shuffled=shuffled))
+        if pending := len(log.problems) * plan_of(log).repeats - len(trials):
+            note(f"clr-dspy: warning: leaving out {count(pending, 'unfinished trial')}")
+        return trials, policy
+    if arm == "plain":
+        raise DataError(f"--baseline needs a run; for a majority vote over {path}, use --plain")
+    trials = list(read_recorded(path))
+    return trials, Policy().model_copy(update={"k": min(len(trial.draws) for trial in trials)})
+
+
+def run(args: argparse.Namespace) -> None:
+    from clr_dspy.config import load_config
+    from clr_dspy.evals.replay import replay
     from clr_dspy.planning import Policy
 
     config = load_config(args.config, **options.flags(args))
     chosen = {
         name: getattr(config, name) for name in config.model_fields_set & Policy.model_fields.keys() - {"m"}
     }
-    if is_run(args.file):
-        log = RunLog(args.file)
-        arm: Arm = "plain" if args.plain_arm else "clr"
-        policy = policy_of(log, arm)
-        trials = list(replayable(log, arm, chosen.get("k", policy.k), shuffled=args.shuffles > 0))
-        if pending := len(log.problems) * plan_of(log).repeats - len(trials):
-            note(f"clr-dspy: warning: leaving out {count(pending, 'unfinished trial')}")
-    elif args.plain_arm:
-        raise DataError(f"--baseline needs a run; for a majority vote over {args.file}, use --plain")
-    else:
-        trials = list(read_recorded(args.file))
-        policy = Policy().model_copy(update={"k": min(len(trial.draws) for trial in trials)})
-    policy = policy.model_copy(update=chosen | ({"m": 0} if args.plain else {}))
+    arm: Arm = "plain" if args.plain_arm else "clr"
+    trials, policy = read_trials(args.file, k=chosen.get("k"), shuffled=args.shuffles > 0, arm=arm)
+    policy = policy.model_copy(update=chosen | ({"m": 0} if args.plain or not config.falsify else {}))
     k = policy.k
     summary = replay(trials, policy, shuffles=args.shuffles, seed=args.shuffle_seed)
     if args.json:

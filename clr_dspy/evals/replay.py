@@ -131,7 +131,7 @@ class _Replayer:
                 raise _too_few_samples(self.trial, self.policy)
             runner.prices.append(self.trial.draws[order[index]].solve)
             ballot = self.ballots[order[index]][0]
-            return ballot and (order[index], ballot)
+            return (order[index], ballot) if ballot else None
 
         async def falsify(solution: tuple[int, Ballot]) -> tuple[int, Ballot]:
             position, _ = solution
@@ -139,7 +139,7 @@ class _Replayer:
             return position, self._checked(position)
 
         runner = _Runner(self.trial.id, self.policy, self.has_falsifier)
-        stages = Stages(solve, falsify, itemgetter(1), key=self.key)
+        stages: Stages[tuple[int, Ballot]] = Stages(solve, falsify, itemgetter(1), key=self.key)
         decision = _finish(decide(self.policy, stages, runner, self.planner))
         outcome, spent = decision.outcome, runner.spent()
         answer = decision.solutions[outcome.tallies[0].members[0]][1].answer if outcome.tallies else None
@@ -238,7 +238,13 @@ def orders(trial: Trial, shuffles: int = 0, seed: int = 0) -> Iterator[Sequence[
 
 
 def replay_shuffles(
-    trial: Trial, policy: Policy, *, shuffles: int = 0, seed: int = 0, key: Key | None = None
+    trial: Trial,
+    policy: Policy,
+    *,
+    shuffles: int = 0,
+    seed: int = 0,
+    key: Key | None = None,
+    planner: Planner = plan,
 ) -> Iterator[Replayed]:
     """Replay one question in each of its `orders`."""
     if shuffles > 0 and len(trial.draws) < policy.k:  # A run that stopped early is no fair sample to shuffle.
@@ -246,7 +252,7 @@ def replay_shuffles(
     answered = not all(draw.failed for draw in trial.draws)
     if policy.budget.tokens and answered and not any(draw.solve.tokens for draw in trial.draws):
         raise DataError(f"problem {trial.id!r}: a token cap needs token counts, and none are recorded")
-    return map(_Replayer(trial, policy, key).run, orders(trial, shuffles, seed))
+    return map(_Replayer(trial, policy, key, planner).run, orders(trial, shuffles, seed))
 
 
 def replay(

@@ -166,6 +166,7 @@ def test_react_calls_its_own_tools(front, adapter):
 
 
 @ADAPTERS
+@pytest.mark.filterwarnings("ignore::clr_dspy.CLRWarning")
 def test_a_value_of_the_wrong_type_casts_no_vote(front, adapter):
     wrong = solution("maybe", claims(2))
     server = front(in_turn(wrong, wrong, solution("no", claims(2))), k=3)

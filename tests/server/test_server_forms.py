@@ -16,6 +16,8 @@ from tests.server.test_server_dspy import fields
 from tests.support.server import Reply, claims, error, in_turn, solution, verdicts
 from tests.test_docs import ROOT, blocks
 
+pytestmark = pytest.mark.filterwarnings("ignore::clr_dspy.CLRWarning")
+
 TOOL = {"name": "search", "parameters": {"type": "object", "properties": {}}}
 
 
@@ -239,8 +241,23 @@ def test_responses_marks_a_reply_that_was_cut_off(front):
     assert (reply.status, reply.incomplete_details.reason) == ("incomplete", "max_output_tokens")
 
 
+@pytest.mark.parametrize("prompt", ["Q", "Q. Reply in JSON."])
+def test_checks_alone_cost_k_calls_and_their_claims_say_so(front, prompt):
+    solves = solution("41", ["6 * 7 = 41"]), solution("42", ["6 * 7 = 42"])
+    server = front(in_turn(*solves), m=1, falsify=False, checks=["arithmetic"])
+    text, clr = by_chat(server, prompt)
+    assert ("42" in text, len(server.upstream.requests), clr["checked"]) == (True, 2, False)
+    found = sorted((one["verdicts"][0]["status"], one["verdicts"][0]["source"]) for one in clr["candidates"])
+    assert found == [("refuted", "arithmetic"), ("unchecked", "checks")]
+
+
+def test_a_check_that_rejects_every_solution_leaves_no_answer(front, tmp_path):
+    (tmp_path / "own.py").write_text("def never(inputs, candidate):\n    return False\n")
+    text, clr = by_chat(front(checks=[f"{tmp_path / 'own.py'}:never"]), "Q")
+    assert (text, clr["answer"]) == ("No answer: a check rejected every solution.", None)
+
+
 @EVERY_WAY
-@pytest.mark.filterwarnings("ignore::clr_dspy.CLRWarning")
 def test_survived_unreadable_and_unchecked_claims_stay_apart(front, ask):
     checks = {"sound": verdicts([True]), "garbled": "Hmm.", "lost": error(503)}
     solves = (solution(name, [name]) for name in checks)

@@ -25,12 +25,14 @@ from clr_dspy import CLRModule, CLRWarning
 from clr_dspy.calls.loop import run_sync
 from clr_dspy.cli.options import start_dspy
 from clr_dspy.config import load_config
+from tests.support.limiters import FixedWindow
 from tests.support.remote import RemoteServer
 from tests.support.server import Reply, Request, error
 from tests.support.spoil import OneInFive, sound
 
 K = 32
 LANES = 8
+PER_SECOND = 50
 
 
 def slow(delay: float, request: Request) -> Reply:
@@ -45,13 +47,11 @@ def long(request: Request) -> str:
 class Limited:
     """Admits 50 requests in each second, answers them in 0.5 s, and tells the rest to wait."""
 
-    second = admitted = 0
+    def __init__(self) -> None:
+        self.window = FixedWindow(PER_SECOND)
 
     def __call__(self, request: Request) -> Reply:
-        if (now := int(time.monotonic())) != self.second:
-            self.second, self.admitted = now, 0
-        self.admitted += 1
-        return slow(0.5, request) if self.admitted <= 50 else error(429, retry_after=1)
+        return error(429, retry_after=1) if self.window.wait(time.monotonic()) else slow(0.5, request)
 
 
 def ask(program: dspy.Module, questions: range, lanes: int = LANES, **inputs: Any) -> int:
@@ -100,15 +100,17 @@ def limited(calls: int = 16 * 2 * K) -> None:
         with RemoteServer(Limited()) as server:
             lm = server.lm()
             lm("Warm up")
+            busy = -time.process_time()
             began = time.perf_counter()
             if name == "CLRModule":
                 failed = ask(CLRModule(k=K, solver_lm=lm), range(calls // (2 * K)))
             else:
                 failed = ask(peer(lm), range(calls), lanes=LANES * K)
             wall, requests = time.perf_counter() - began, server.state()[1] - 1
-        print(
-            f"{name}: {calls} calls, {requests} requests, {failed} lost, {wall:.0f} s ({calls / 50:.0f} s at best)"
-        )
+            busy += time.process_time()
+        best = calls / PER_SECOND
+        print(f"{name}: {calls} calls, {requests} requests, {failed} lost, {wall:.1f} s,", end=" ")
+        print(f"{wall / best:.2f} times the {best:.1f} s that the limit allows; {busy:.1f} s of CPU")
 
 
 def flight(calls: int = 8 * 2 * K) -> None:

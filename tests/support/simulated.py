@@ -15,14 +15,14 @@ def run_instantly(work):
         clock[0] += seconds
         return []
 
-    loop.time, loop._selector.select = lambda: clock[0], skip
+    loop.time, loop._selector.select, loop.work_for = lambda: clock[0], skip, skip
     try:
         return loop.run_until_complete(work)
     finally:
         loop.close()
 
 
-def under_limit(limiter, calls, reply_seconds, retry_after, seed=0, lanes=256):
+def under_limit(limiter, calls, reply_seconds, retry_after, seed=0, lanes=256, cpu_seconds=0):
     """Counts `seconds`, `requests` and `lost` calls. `retry_after` maps the true wait to the one that is named."""
     gate, counts, waiting, rng = Gate(), Counter(), iter(range(calls)), random.Random(seed)
 
@@ -31,9 +31,12 @@ def under_limit(limiter, calls, reply_seconds, retry_after, seed=0, lanes=256):
         while True:
             async with gate.slot(began, retries=4) as sent_at:
                 counts["requests"] += 1
+                await asyncio.sleep(0)
+                asyncio.get_running_loop().work_for(cpu_seconds / 2)  # To write the request.
                 await asyncio.sleep(rng.uniform(0.01, 0.04))
                 wait = limiter.wait(now())
                 await asyncio.sleep(0.01 if wait else reply_seconds)
+                asyncio.get_running_loop().work_for(cpu_seconds / 2)
                 if not wait:
                     return gate.replied(sent_at)
                 gate.refused(ConnectionError(), sent_at, retry_after(wait))

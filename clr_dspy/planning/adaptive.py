@@ -11,10 +11,10 @@ from clr_dspy.planning.open_vote import OpenGroup, OpenVote, checks_matter
 from clr_dspy.planning.policy import Policy, Wave
 from clr_dspy.records import StopReason
 
-# The multiple of the root, at the default risk. docs/measurements.md says how it and the half were chosen.
+# The multiple of the root, at the default risk. docs/measurements.md says how the constants were chosen.
 _MARGIN = 0.51
 _DEFAULT_RISK = 0.01
-# An unchecked solution is half known: it counts half for the leader, and as half a ballot still to come.
+# An unchecked solution adds only this share of its estimated weight to the leader, but all of it to a rival.
 _HALF = 0.5
 # A stop below this confidence is reported as giving up.
 _HOPELESS = 0.3
@@ -71,6 +71,15 @@ def _caution(policy: Policy) -> float:
     return (log(0.5 + policy.risk) - log(policy.risk)) / (log(0.5 + _DEFAULT_RISK) - log(_DEFAULT_RISK))
 
 
+def _checked_mean(group: OpenGroup) -> float:
+    return group.floor / group.known if group.known else 1
+
+
+def _doubt(group: OpenGroup) -> float:
+    """Unchecked solutions count as ballots still to come, but for less where their answer did badly."""
+    return len(group.unknown) * sqrt(_checked_mean(group))
+
+
 class _Contest:
     """The leader against each rival. While solves are left, an answer not yet seen is a rival too."""
 
@@ -79,16 +88,18 @@ class _Contest:
         self.leader, *self.rivals = vote.groups or [OpenGroup(0, 0, 0, [])]
         if vote.left:
             self.rivals.append(OpenGroup(0, 0, 0, []))
-        # The margin shrinks with the mean checked weight. Never under a half, because a run of refuted
+        # The margin shrinks with the mean checked weight, but stops at a half, because a run of refuted
         # solutions does not rule out a flawless one.
         known = sum(group.known for group in vote.groups)
-        self.pace = max(_HALF, sum(group.floor for group in vote.groups) / known) if known else 1.0
+        self.pace = max(0.5, sum(group.floor for group in vote.groups) / known) if known else 1.0
 
     def shortfall(self, rival: OpenGroup, left: int) -> float:
         """The weight that the leader lacks to be safe from this rival, were `left` solves still to come."""
         leader, policy = self.leader, self.vote.policy
-        lead = leader.floor + _HALF * (leader.weight - leader.floor) - rival.weight
-        to_come = left + _HALF * (len(leader.unknown) + len(rival.unknown))
+        # Estimates are pulled toward a prior, which must not put an answer ahead that every check refuted.
+        hoped = min(leader.weight - leader.floor, (leader.votes - leader.known) * _checked_mean(leader))
+        lead = leader.floor + _HALF * hoped - rival.weight
+        to_come = left + _doubt(leader) + _doubt(rival)
         margin = _margin(policy, self.pace * to_come)
         if left:
             margin = max(margin, min(_caution(policy), 1))

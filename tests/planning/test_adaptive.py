@@ -47,6 +47,10 @@ def test_one_flawless_solution_beats_a_refuted_majority_wherever_it_comes(k, sur
         assert adaptive(samples).answer == "2", place
 
 
+def test_no_number_of_unchecked_repeats_carries_a_refuted_answer():
+    assert adaptive([Sample("2")] + [Sample("1", 0)] * 511).answer == "2"
+
+
 def test_a_tied_vote_runs_to_the_end():
     assert adaptive([Sample("1"), Sample("2")] * 16, m=0).stopped == "complete"
 

@@ -111,6 +111,11 @@ def test_a_version_1_run_that_stopped_early_needs_no_more_calls(serve, tmp_path)
     assert (figures.trials, server.requests) == (3, [])
 
 
+def test_a_version_1_run_that_stopped_early_replays_as_it_ran(cli):
+    summary = json.loads(cli("replay", V1 / "run_stopped_early.jsonl", "--json").out)
+    assert (summary["accuracy"], summary["mean_calls"], summary["mean_waves"]) == (1, 16 / 3, 5 / 3)
+
+
 @pytest.mark.parametrize("dropped", [1, 4, 9])
 @pytest.mark.filterwarnings("ignore::clr_dspy.CLRWarning")
 def test_a_half_finished_version_1_adaptive_run_makes_no_logged_call_again(dropped, serve, tmp_path):

@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> None:
     from clr_dspy.planning import Policy
 
     document = read_config(args.out)
-    trials, recorded = read_trials(args.file, k=args.k, shuffled=True)
+    trials, recorded, _ = read_trials(args.file, k=args.k, shuffled=True)
     recorded = Policy(k=recorded.k if args.k is None else args.k, unreadable=recorded.unreadable)
     found = fit(trials, recorded, max_error=args.max_error, assurance=args.assurance, seed=args.seed)
     settings = _settings(found)

@@ -2,7 +2,7 @@
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from clr_dspy.cli import options
 from clr_dspy.cli.output import count, note, show, show_json
@@ -11,6 +11,12 @@ if TYPE_CHECKING:
     from clr_dspy.evals.log_format import Arm
     from clr_dspy.evals.replay import Trial
     from clr_dspy.planning import Policy
+
+
+class Recorded(NamedTuple):
+    trials: list["Trial"]
+    policy: "Policy"  # A run's own, or one with the largest K that all recorded problems have.
+    old_rule: bool = False  # Whether the first release's stopping rule chose which calls were made.
 
 
 def add_file(parser: argparse.ArgumentParser) -> None:
@@ -36,10 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_vote(parser, default_k="the run's, or all that every problem has")
 
 
-def read_trials(
-    path: Path, *, k: int | None, shuffled: bool, arm: "Arm" = "clr"
-) -> tuple[list["Trial"], "Policy"]:
-    """The finished trials of a run with its policy, or recorded samples with the largest K that all have."""
+def read_trials(path: Path, *, k: int | None, shuffled: bool, arm: "Arm" = "clr") -> Recorded:
+    """The finished trials of a run, or those of a file of recorded samples."""
     from clr_dspy.errors import DataError
     from clr_dspy.evals.log import RunLog
     from clr_dspy.evals.log_format import is_run
@@ -53,27 +57,36 @@ def read_trials(
         trials = list(replayable(log, arm, k or policy.k, shuffled=shuffled))
         if pending := len(log.problems) * plan_of(log).repeats - len(trials):
             note(f"clr-dspy: warning: leaving out {count(pending, 'unfinished trial')}")
-        return trials, policy
+        return Recorded(
+            trials, policy, policy.stop != "never" and bool(log.header and log.header.version == 1)
+        )
     if arm == "plain":
         raise DataError(f"--baseline needs a run; for a majority vote over {path}, use --plain")
     trials = list(read_recorded(path))
-    return trials, Policy().model_copy(update={"k": min(len(trial.draws) for trial in trials)})
+    return Recorded(trials, Policy().model_copy(update={"k": min(len(trial.draws) for trial in trials)}))
 
 
 def run(args: argparse.Namespace) -> None:
     from clr_dspy.config import load_config
     from clr_dspy.evals.replay import replay
-    from clr_dspy.planning import Policy
+    from clr_dspy.planning import Policy, plan
+    from clr_dspy.planning.released import released_plan
 
     config = load_config(args.config, **options.flags(args))
     chosen = {
         name: getattr(config, name) for name in config.model_fields_set & Policy.model_fields.keys() - {"m"}
     }
     arm: Arm = "plain" if args.plain_arm else "clr"
-    trials, policy = read_trials(args.file, k=chosen.get("k"), shuffled=args.shuffles > 0, arm=arm)
+    trials, policy, old_rule = read_trials(args.file, k=chosen.get("k"), shuffled=args.shuffles > 0, arm=arm)
     policy = policy.model_copy(update=chosen | ({"m": 0} if args.plain or not config.falsify else {}))
     k = policy.k
-    summary = replay(trials, policy, shuffles=args.shuffles, seed=args.shuffle_seed)
+    summary = replay(
+        trials,
+        policy,
+        shuffles=args.shuffles,
+        seed=args.shuffle_seed,
+        planners=[released_plan, plan] if old_rule else [plan],
+    )
     if args.json:
         show_json({**summary.model_dump(mode="json"), "k": k, "stop": policy.stop})
         return

@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from contextlib import suppress
 from operator import itemgetter
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
@@ -255,8 +256,24 @@ def replay_shuffles(
     return map(_Replayer(trial, policy, key, planner).run, orders(trial, shuffles, seed))
 
 
+def _first_possible(
+    trial: Trial, policy: Policy, planners: Sequence[Planner], **options: Any
+) -> Iterable[Replayed]:
+    """The replays by the first planner that asks only for recorded calls."""
+    for planner in planners[:-1]:
+        with suppress(DataError):
+            return list(replay_shuffles(trial, policy, planner=planner, **options))
+    return replay_shuffles(trial, policy, planner=planners[-1], **options)
+
+
 def replay(
-    trials: Iterable[Trial], policy: Policy, *, shuffles: int = 0, seed: int = 0, key: Key | None = None
+    trials: Iterable[Trial],
+    policy: Policy,
+    *,
+    shuffles: int = 0,
+    seed: int = 0,
+    key: Key | None = None,
+    planners: Sequence[Planner] = (plan,),
 ) -> Summary:
     """Replay every trial, holding one at a time. A problem's shuffles depend on the seed and its id alone."""
     ids: set[str] = set()
@@ -267,7 +284,7 @@ def replay(
     for trial in trials:
         ids.add(trial.id)
         count += 1
-        for run in replay_shuffles(trial, policy, shuffles=shuffles, seed=seed, key=key):
+        for run in _first_possible(trial, policy, planners, shuffles=shuffles, seed=seed, key=key):
             runs += 1
             right += run.correct
             covered += not run.abstained

@@ -59,7 +59,9 @@ def print_guarantee(path: Path, splits: int, rng: random.Random) -> None:
             learn, test = (rng.choices(runs, k=len(trials) // 2) for _ in range(2))
             if found := find_threshold(learn, test, max_error, ASSURANCE):
                 right = [
-                    run.correct for run in runs if not run.abstained and run.confidence >= found.threshold
+                    bool(run.correct)
+                    for run in runs
+                    if not run.abstained and run.confidence >= found.threshold
                 ]
                 broken += right.count(False) > max_error * len(right)
                 coverages.append(len(right) / len(runs))

@@ -73,6 +73,28 @@ def test_a_useless_falsifier_is_turned_off(cli, tmp_path, rates, options, said):
     assert json.loads(cli("replay", path, "--config", out, "--json").out)["mean_calls"] < 8
 
 
+@pytest.mark.parametrize("stop", ["exact", "adaptive"])
+def test_a_config_without_checks_saves_calls_in_a_live_run(cli, serve, tmp_path, stop):
+    server, out = serve(), tmp_path / "clr.toml"
+    cli("fit", samples(tmp_path, 0.3, 0.95), "--out", out)
+    done = cli(
+        "solve",
+        "How many?",
+        "--config",
+        out,
+        "--k",
+        16,
+        "--stop",
+        stop,
+        "--model",
+        "any/name",
+        "--api-base",
+        server.url,
+    )
+    assert (done.code, server.of("falsify")) == (0, [])
+    assert len(server.requests) == (8 if stop == "exact" else 4)
+
+
 def test_easy_problems_get_a_smaller_k(tmp_path):
     trials = read_recorded(samples(tmp_path, 1, 1, k=16, skills=[1]))
     found = fit(trials, Policy(k=16))

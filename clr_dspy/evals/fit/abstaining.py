@@ -45,7 +45,8 @@ def fewest_answers(max_error: float, assurance: float) -> int:
 
 
 def _apply(threshold: float, runs: Sequence[Replayed]) -> Abstention:
-    answered = [run.correct for run in runs if not run.abstained and run.confidence >= threshold]
+    # A metric may give fractions. As in a report, an answer is right from a half.
+    answered = [run.correct >= 0.5 for run in runs if not run.abstained and run.confidence >= threshold]
     return Abstention(threshold, len(answered), answered.count(False))
 
 

@@ -111,7 +111,7 @@ def _at_least(gains: Values) -> float:
 def _judged(trial: Trial) -> list[Judged]:
     alone = Policy(k=1, m=0)
     return [
-        (replay_trial(trial._replace(draws=[draw]), alone).correct, draw.statuses)
+        (replay_trial(trial._replace(draws=[draw]), alone).correct >= 0.5, draw.statuses)
         for draw in trial.draws
         if not draw.failed
     ]

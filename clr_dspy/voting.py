@@ -142,7 +142,10 @@ def vote(ballots: Sequence[Ballot], groups: Sequence[Sequence[int]], weights: li
 
 
 def _confidence(ballots: Sequence[Ballot], tallies: Sequence[Tally]) -> float:
-    """The winner's share of the weight, times the share of its claims on which a verdict came when asked."""
+    """The winner's share of the weight, lowered where its claims were put to the falsifier and got no verdict.
+
+    The factor is one minus the square of their share: a stray one costs little, and all of them give 0.
+    """
 
     def support(tally: Tally) -> float:
         # Unchecked ballots are taken to fare like the group's checked ones, so a refuted group gets 0.
@@ -155,7 +158,7 @@ def _confidence(ballots: Sequence[Ballot], tallies: Sequence[Tally]) -> float:
     supports = [support(tally) for tally in tallies]
     winners = [ballots[i] for i in tallies[0].members]
     asked, unanswered = sum(b.asked for b in winners), sum(b.unanswered for b in winners)
-    return supports[0] / (sum(supports) + _DOUBT) * (1 - unanswered / asked if asked else 1)
+    return supports[0] / (sum(supports) + _DOUBT) * (1 - (unanswered / asked) ** 2 if asked else 1)
 
 
 def count(ballots: Sequence[Ballot], m: int, exponent: float | None, key: Key | None = None) -> Outcome:

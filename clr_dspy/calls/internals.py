@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any
 
 import dspy
@@ -30,6 +31,9 @@ from clr_dspy.errors import CLRError
 # By default each SQLite connection keeps up to 32 MB of pages and maps 64 MB more.
 _PRAGMAS = {"sqlite_cache_size": 32, "sqlite_mmap_size": 0}
 _thread = threading.local()
+# Imported by name: this package has type hints and DSPy has none, which would mislead mypy about all of DSPy.
+_serde = import_module("dspy._vendor.lm15.serde")
+response_to_dict, response_from_dict = _serde.response_to_dict, _serde.response_from_dict
 
 
 def load_litellm() -> Any:

@@ -53,6 +53,8 @@ class Journal:
     def __init__(self, scope: object = None) -> None:
         self.outer = around()
         self.scope: object = self.outer.scoped(scope) if self.outer else scope
+        # An evaluation gathers its results' warnings in its notes, so modules under it do not issue them.
+        self.quiet: bool = bool(self.outer and self.outer.quiet)
 
     def scoped(self, rollout: object) -> object:
         if self.scope is None or rollout is None:

@@ -1,10 +1,10 @@
-"""Compare CLR with majority voting on a problem set. The same command resumes a run."""
+"""Compare CLR, or your program, with majority voting on a problem set. The same command resumes a run."""
 
 import argparse
 import sys
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from clr_dspy.cli import options
 from clr_dspy.cli.output import count, note, show, show_json, usage_line
@@ -20,6 +20,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser, "a benchmark's name, such as HMMT25 or GSM8K, or a JSONL, JSON, CSV or Parquet file"
     )
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the run's folder")
+    task = parser.add_argument_group("your own task")
+    task.add_argument(
+        "--signature", help='such as "context, question -> answer: int"; inputs come from columns'
+    )
+    task.add_argument("--vote-on", metavar="NAME", help="the output to vote on, if the signature has several")
+    task.add_argument("--program", metavar="FILE.py:NAME", help="a dspy.Module that holds a CLRModule")
+    task.add_argument("--metric", metavar="FILE.py:NAME", help="metric(example, prediction), from 0 to 1")
+    task.add_argument("--solutions-column", metavar="NAME", help="check these solutions instead of solving")
+    parser.add_argument(
+        "--from",
+        dest="reuse",
+        type=Path,
+        metavar="RUN",
+        help="reuse RUN's solves, and pay only for what differs",
+    )
     parser.add_argument("--repeats", type=int, metavar="N", help="independent trials per problem (default 1)")
     parser.add_argument(
         "--no-baseline", dest="baseline", action="store_const", const=False, help="skip the 2K plain solves"
@@ -34,32 +49,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    config, problems = options.settings(args), options.problems(args)
-    options.start_dspy(config)
+    import dspy
 
     from clr_dspy.cli.progress import progress
+    from clr_dspy.cli.subject import subject_of
     from clr_dspy.evals.experiment import DEFAULT_CONCURRENCY, evaluate, project
     from clr_dspy.evals.runner import Progress
     from clr_dspy.planning import Budget
 
-    clr, repeats, baseline = config.clr(notify=note), config.eval.repeats, config.eval.baseline
     cap = Budget(**{name: getattr(args, f"cap_{name}") for name, _ in options.LIMITS})
+    config, program, metric, data, lm = subject_of(args)
+    problems, repeats = data.problems, config.eval.repeats
+    what: dict[str, Any] = {
+        "metric": metric,
+        "repeats": repeats,
+        "baseline": config.eval.baseline,
+        "reuse": args.reuse,
+    }
     if args.dry_run:
-        due = project(problems, args.out, clr, repeats=repeats, baseline=baseline)
+        with dspy.context(lm=lm or dspy.settings.lm):
+            due = project(problems, args.out, program, **what)
         if args.json:
             show_json(due.model_dump())
         else:
+            bound = "about" if due.at_least else "at most"
             show(
-                f"{count(due.problems, 'problem')}, {count(repeats, 'repeat')}: at most {count(due.calls, 'call')}"
+                f"{count(due.problems, 'problem')}, {count(repeats, 'repeat')}: {bound} {count(due.calls, 'call')}"
             )
             show(
                 f"{due.solves:,} solves with claims, {due.checks:,} checks, {due.plain_solves:,} plain solves"
             )
         return 0
 
-    embedded = all(model.embedded for model in config.solver)
+    embedded = config.solver and all(model.embedded for model in config.solver)
     concurrency = config.concurrency or (_EMBEDDED_CONCURRENCY if embedded else DEFAULT_CONCURRENCY)
     with ExitStack() as stack:
+        stack.enter_context(dspy.context(lm=lm or dspy.settings.lm))
         samplers = None
         if args.ray:
             from clr_dspy.evals.cluster import ray_samplers
@@ -72,22 +97,18 @@ def run(args: argparse.Namespace) -> int:
             accuracy = f"CLR {state.right / state.done:.1%} right, " if state.done else ""
             advance(state.done, f"{accuracy}{state.tokens:,} tokens")
 
-        figures = evaluate(
-            problems,
-            args.out,
-            clr,
-            repeats=repeats,
-            baseline=baseline,
-            concurrency=concurrency,
-            cap=cap,
-            on_progress=report,
-            samplers=samplers,
-        )
+        how: dict[str, Any] = {
+            "concurrency": concurrency,
+            "cap": cap,
+            "on_progress": report,
+            "samplers": samplers,
+        }
+        figures = evaluate(problems, args.out, program, **what, **how)
     if args.json:
         show_json(figures.model_dump(mode="json"))
     else:
         show(summary(figures))
-    if figures.halted == "outage":
+    if figures.halted in ("outage", "error"):
         note(
             f"clr-dspy: error: {count(figures.pending, 'trial')} unfinished; run again to resume. {figures.notes[-1]}"
         )

@@ -108,17 +108,21 @@ def _from_run(path: Path, config: "Config", args: argparse.Namespace) -> "tuple[
     from clr_dspy.config.schema import EMBEDDED
     from clr_dspy.evals.identity import identity_of
     from clr_dspy.evals.log import RunLog
+    from clr_dspy.evals.program import Program
+    from clr_dspy.evals.samples import samples_of
+    from clr_dspy.evals.scoring import require_samples
 
     log = RunLog(path)
     if not (log.header and log.plan):
         raise DataError(f"{log.path} holds no run yet")
+    require_samples(log)
     policy, logged = log.plan.policy, log.header.identity
     if args.m not in (None, policy.m):
         raise ConfigError(f"the run's solutions have {policy.m} claims each, so --m cannot be {args.m}")
     if args.limit is not None and args.limit < 1:
         raise DataError(f"--limit must be at least 1, not {args.limit}")
     clr = config.clr(notify=note, k=policy.k if args.k is None else min(args.k, policy.k), m=policy.m)
-    ours = identity_of(clr)
+    ours = identity_of(Program(clr))
     models = [[model["model"] for model in identity["falsifier"]] for identity in (logged, ours)]
     # Without a name, the embedded model would stand in for the run's.
     named = args.model or args.falsifier_model or any(model.model != EMBEDDED for model in config.solver)
@@ -126,16 +130,15 @@ def _from_run(path: Path, config: "Config", args: argparse.Namespace) -> "tuple[
         raise ConfigError(
             f"the run was checked by {', '.join(models[0])}; name the model with --model or --config"
         )
-    same = all(logged[part] == ours[part] for part in ("falsifier", "falsify prompt"))
+    same = all(logged.get(part) == ours.get(part) for part in ("falsifier", "falsify prompt"))
     if not same:
         note("The run was checked with another model, setting or prompt, so its verdicts are not reused.")
 
     examples = []
     for problem in list(log.problems.values())[: args.limit]:
-        samples = (
-            s for repeat in range(log.plan.repeats) for s in log.trial(problem.id, repeat).samples("clr")
-        )
-        found = [(check if check and same else solve).candidate for solve, check in samples]
+        trials = (log.trial(problem.id, repeat) for repeat in range(log.plan.repeats))
+        samples = (sample for trial in trials for sample in samples_of(trial, "clr", log.plan.code))
+        found = [sample.checked if sample.checked and same else sample.solved for sample in samples]
         examples.append(
             dspy.Example(question=problem.question, answer=problem.gold, candidates=[*filter(None, found)])
         )

@@ -15,13 +15,18 @@ if TYPE_CHECKING:
     from clr_dspy.datasets import Problem
 
 LIMITS = (("calls", int), ("tokens", int), ("dollars", float), ("seconds", float))
+_COLUMNS = {
+    "question": "the column that holds the question; join several with commas",
+    "answer": "the column that holds the answer; NAME:label, :text, :from0 or :from1 says how it names an option",
+    "id": "the column that holds the id",
+}
 
 
 def add_data(parser: argparse.ArgumentParser, description: str) -> None:
     parser.add_argument("data", metavar="DATA", help=description)
     parser.add_argument("--limit", type=int, metavar="N", help="take the first N problems")
     for name in ("question", "answer", "id"):
-        parser.add_argument(f"--{name}-column", metavar="NAME", help=f"the column that holds the {name}")
+        parser.add_argument(f"--{name}-column", metavar="NAME", help=_COLUMNS[name])
 
 
 def problems(args: argparse.Namespace) -> "list[Problem]":
@@ -106,7 +111,9 @@ def start_dspy(config: "Config") -> None:
     """Tune this process for many calls: no histories in memory, and no library chatter on the terminal."""
     os.environ.setdefault("LITELLM_MODE", "PRODUCTION")  # Or it would load any .env file that it finds.
     os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")  # Or it would fetch them.
-    if all(model.api_base or model.embedded for model in (*config.solver, *config.falsifier)):
+    if config.solver and all(
+        model.api_base or model.embedded for model in (*config.solver, *config.falsifier)
+    ):
         os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
 
     import dspy

@@ -1,178 +1,136 @@
 """The paper's experiment as one resumable function."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import dspy
 
+from clr_dspy.calls.journal import Journal
 from clr_dspy.calls.loop import run_sync
-from clr_dspy.datasets import Problem, load_problems
-from clr_dspy.errors import ConfigError, DataError
+from clr_dspy.errors import ConfigError
+from clr_dspy.evals.cases import Case, Source, cases_of, input_specs
+from clr_dspy.evals.earlier import Earlier
 from clr_dspy.evals.figures import Figures, figures_of
 from clr_dspy.evals.identity import identity_of, require_same_run
-from clr_dspy.evals.log import LoggedTrial, RunLog
-from clr_dspy.evals.log_format import LOG_NAME, Arm, HeaderLine, PlanLine, ProblemLine
-from clr_dspy.evals.log_writer import open_run
+from clr_dspy.evals.log import RunLog
+from clr_dspy.evals.log_format import VERSION, Arm, HeaderLine, PlanLine
+from clr_dspy.evals.log_writer import RunWriter, open_run
+from clr_dspy.evals.program import Metric, Program
+from clr_dspy.evals.projection import Projection as Projection
+from clr_dspy.evals.projection import project as project
+from clr_dspy.evals.released import with_logged_problems, with_logged_prompts
 from clr_dspy.evals.runner import Progress, Runner, Samplers
-from clr_dspy.evals.scoring import policies, score
 from clr_dspy.module import CLRModule
-from clr_dspy.module.base import require_prices
+from clr_dspy.module.base import known_lms, require_prices
 from clr_dspy.planning import Budget
-from clr_dspy.records import Record
 from clr_dspy.stages.steps import Sampler
+from clr_dspy.stages.users import described
 
 DEFAULT_CONCURRENCY = 64
 
-Data = str | os.PathLike[str] | Sequence[Problem]
-
-
-class Projection(Record):
-    """The most calls that a run still needs; stopping rules and the reply cache can only lower them."""
-
-    problems: int
-    trials: int
-    solves: int
-    checks: int
-    plain_solves: int
-    calls: int
-
 
 def evaluate(
-    data: Data,
+    data: Source,
     out: str | os.PathLike[str],
-    clr: CLRModule | None = None,
+    clr: dspy.Module | None = None,
     *,
+    metric: Metric | None = None,
     repeats: int = 1,
     baseline: bool = True,
     concurrency: int = DEFAULT_CONCURRENCY,
     cap: Budget | None = None,
+    reuse: str | os.PathLike[str] | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     samplers: Samplers | None = None,
 ) -> Figures:
-    """Run CLR and its baseline on every problem, log every call in the folder `out`, and return the figures.
+    """Run a program and its baseline on every problem, log every call in the folder `out`, and return the figures.
 
-    Calling it again resumes the run, or extends it to more problems, repeats or a larger K. `cap` limits the
-    whole log's calls, tokens and dollars, and this start's seconds. `samplers` makes the calls somewhere else.
+    Calling it again resumes the run, or extends it to more problems, repeats or a larger K.
+
+    Args:
+        data: `dspy.Example`s, `Problem`s, a file, or the name of a benchmark.
+        clr: A `CLRModule`, any program that holds one, or a `Verifier` for problems that bring their solutions.
+        metric: `metric(example, prediction)`, giving a bool or a score from 0 to 1. By default, equal answers.
+        cap: Limits the whole log's calls, tokens and dollars, and this start's seconds.
+        reuse: Another run, whose calls are taken over wherever this one would ask the same.
+        samplers: Makes the calls somewhere else, such as on a Ray cluster.
     """
-    clr, cap = clr or CLRModule(), cap or Budget()
-    problems, plan = _prepare(data, clr, repeats, baseline)
+    program, cap = Program(CLRModule() if clr is None else clr, metric), cap or Budget()
+    cases, plan = cases_of(data, program), program.plan(repeats, baseline)
     if concurrency < 1:
         raise ConfigError("concurrency must be at least 1")
-    local = local_samplers(clr)
-    local("clr", problems[0].question, 0)  # Raises and warns here, before anything is written.
+    # Ray's samplers are a journal too, and so can make the calls of any program.
+    remote, samplers = (samplers, None) if isinstance(samplers, Journal) else (None, samplers)
+    if samplers and not (
+        program.by_place("falsify") and not program.first.checks and not program.first.judge_lms
+    ):
+        raise ConfigError("samplers make the calls of a CLRModule that has no solver, checks, tools or judge")
+    if program.kind == "module":
+        program.first._job(cases[0].inputs, None)  # Raises and warns here, before anything is written.
     if cap.dollars is not None:
-        require_prices([lm for role in clr.roles().values() for lm in role.lms])
+        require_prices([lm for voter in program.voters for lm in known_lms(voter)])
+    earlier = Earlier(reuse, identity_of(program), [case.line for case in cases]) if reuse else None
 
-    identity = identity_of(clr)
     with open_run(Path(out)) as log:
-        require_same_run(log, identity, problems)
-        if log.header is None:
-            log.append(HeaderLine(identity=identity))
-        if log.plan != plan:
-            log.append(plan)
-        for problem in problems:
-            if problem.id not in log.problems:
-                log.append(_line(problem))
-        runner = Runner(log, plan, samplers or local, concurrency, cap, on_progress)
-        with dspy.context(max_trace_size=0):
-            run_sync(runner.run([problem.id for problem in problems]))
-        if runner.error:
-            raise runner.error
-        figures = figures_of(log)
-    notes, halted = list(figures.notes), runner.halted
-    if others := len(log.problems) - len(problems):
+        program, cases = with_logged_prompts(log, program), with_logged_problems(log, cases)
+        _begin(log, identity_of(program), plan, cases)
+        options: dict[str, Any] = {"earlier": earlier, "samplers": samplers, "on_progress": on_progress}
+        runner = Runner(log, plan, program, concurrency=concurrency, cap=cap, **options)
+        with dspy.context(clr_journal=remote):
+            run_sync(runner.run(cases))
+        if runner.meter.error:
+            raise runner.meter.error
+        return _as_this_start_left_it(figures_of(log), log, runner, len(cases))
+
+
+def _begin(log: RunWriter, identity: dict[str, Any], plan: PlanLine, cases: list[Case]) -> None:
+    require_same_run(log, identity, [case.line for case in cases])
+    header = HeaderLine(version=VERSION, identity=identity)
+    if log.header != header or log.silent:
+        log.append(header)
+    if log.plan is None or log.plan.model_dump() != plan.model_dump():
+        log.append(plan)
+    for case in cases:
+        logged = log.problems.get(case.line.id)
+        if logged is None or len(logged.solutions) < len(case.line.solutions):
+            log.append(case.line)
+
+
+def _as_this_start_left_it(figures: Figures, log: RunLog, runner: Runner, given: int) -> Figures:
+    notes, halted = list(figures.notes), runner.meter.halted
+    if others := len(log.problems) - given:
         notes.append(
             f"The counts and figures include the log's other problems ({others}), which this start left alone."
         )
-    if runner.last_outage and figures.pending:
-        notes.append(f"Calls failed, the last with: {runner.last_outage}")
+    if runner.errors:
+        problem, error = next(iter(runner.errors.items()))
+        if not figures.trials:
+            error.add_note(f"raised on problem {problem!r}; the calls so far are in {log.path}")
+            raise error
+        notes.append(
+            f"The program or the metric raised on {len(runner.errors)} of the problems, which are not scored; "
+            f"on {problem!r}: {described(error)}"
+        )
+        halted = halted or "error"
+    if (cause := runner.meter.last_outage or next(iter(log.silent.values()), None)) and figures.pending:
+        notes.append(f"Calls failed, the last with: {cause}")
         halted = halted or "outage"
     return figures.model_copy(update={"halted": halted if figures.pending else None, "notes": notes})
 
 
-def project(
-    data: Data, out: str | os.PathLike[str] | None, clr: CLRModule, *, repeats: int = 1, baseline: bool = True
-) -> Projection:
-    """What `evaluate` would still have to do. Calls no model and writes nothing."""
-    problems, plan = _prepare(data, clr, repeats, baseline)
-    log = RunLog(out) if out and (Path(out) / LOG_NAME).exists() else None
-    if log:
-        require_same_run(log, identity_of(clr), problems)
-    solves: dict[Arm, int] = {"clr": 0, "plain": 0}
-    checks = 0
-    for problem in problems:
-        for repeat in range(repeats):
-            known = log is not None and problem.id in log.problems
-            trial = (
-                log.trial(problem.id, repeat) if log and known else LoggedTrial(_line(problem), repeat, {})
-            )
-            if known and score(trial, plan):
-                continue
-            for arm, policy in policies(plan).items():
-                solves[arm] += sum((arm, "solve", i) not in trial.steps for i in range(policy.k))
-            checks += sum(_may_need_check(trial, i) for i in range(clr.k))
-    return Projection(
-        problems=len(problems),
-        trials=len(problems) * repeats,
-        solves=solves["clr"],
-        checks=checks,
-        plain_solves=solves["plain"],
-        calls=sum(solves.values()) + checks,
-    )
-
-
 def local_samplers(clr: CLRModule) -> Samplers:
-    modules = {"clr": clr, "plain": clr.baseline()}
-    name = _question_field(clr)
+    """The module's own calls as `samplers`, for one of yours to wrap."""
+    program = Program(clr)
+    required = [name for name, spec in input_specs(program).items() if spec.required]
+    if len(required) != 1:
+        raise ConfigError("samplers need a signature with one required input")
 
     def sampler(arm: Arm, question: str, repeat: int) -> Sampler:
         # The first repeat shares its cached samples with ordinary calls of the module.
-        return modules[arm].sampler(
-            {name: question, "config": {"rollout_id": f"repeat-{repeat}"} if repeat else {}}
-        )
+        config = {"rollout_id": f"repeat-{repeat}"} if repeat else {}
+        made: Sampler = program.arm(arm).sampler({required[0]: question, "config": config})
+        return made
 
     return sampler
-
-
-def _prepare(data: Data, clr: CLRModule, repeats: int, baseline: bool) -> tuple[Sequence[Problem], PlanLine]:
-    if clr.key or clr.aggregate or clr.policy.budget.seconds:
-        raise ConfigError(
-            "figures come from the log alone, so an evaluation cannot use a key, an aggregator "
-            "or a time budget per question"
-        )
-    if repeats < 1:
-        raise ConfigError("repeats must be at least 1")
-    problems = load_problems(data) if isinstance(data, str | os.PathLike) else list(map(_as_text, data))
-    if not problems or len({problem.id for problem in problems}) < len(problems):
-        raise DataError("an evaluation needs at least one problem, and a different id for each")
-    return problems, PlanLine(policy=clr.policy, repeats=repeats, baseline=baseline)
-
-
-def _as_text(problem: Problem) -> Problem:
-    """The problem as the log will hold it. A number may stand for text, as in a file."""
-    parts = {"id": problem.id, "question": problem.question, "gold": problem.gold}
-    for name, value in parts.items():
-        if not isinstance(value, str | int | float) or value != value or not str(value).strip():
-            raise DataError(f"problem {problem.id!r} needs text as its {name}, not {value!r}")
-        if str(value) != str(value).encode(errors="replace").decode():
-            raise DataError(f"the {name} of problem {problem.id!r} holds half of a Unicode surrogate pair")
-    return Problem(str(problem.id), str(problem.question), str(problem.gold))
-
-
-def _question_field(clr: CLRModule) -> str:
-    fields = clr.solve.signature.input_fields
-    required: list[str] = [name for name, field in fields.items() if field.is_required()]
-    if len(required) != 1 or len(clr.vote_on) != 1:
-        raise ConfigError("an evaluation needs a signature with one required input and one output to vote on")
-    return required[0]
-
-
-def _line(problem: Problem) -> ProblemLine:
-    return ProblemLine(id=problem.id, question=problem.question, gold=problem.gold)
-
-
-def _may_need_check(trial: LoggedTrial, index: int) -> bool:
-    solve = trial.steps.get(("clr", "solve", index))
-    has_claims = solve is None or bool(solve.candidate and solve.candidate.claims)
-    return has_claims and ("clr", "falsify", index) not in trial.steps

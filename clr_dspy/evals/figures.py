@@ -1,7 +1,8 @@
 """Every figure of a run, computed from its log alone."""
 
 import os
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import groupby, product
 
@@ -17,6 +18,8 @@ from clr_dspy.evals.totals import Outcome, Totals
 from clr_dspy.planning import Budget, Policy
 from clr_dspy.records import Record, Usage
 from clr_dspy.stats import Conclusion, conclude, share
+
+_WARNINGS = 5
 
 
 class Figures(Record):
@@ -55,14 +58,20 @@ def figures_of(log: RunLog) -> Figures:
     """Reads the log a problem at a time, and keeps one number for each problem and method."""
     plan = plan_of(log)
     totals: dict[str, Totals] = defaultdict(Totals)
-    rates = Rates(plan.policy)
+    rates, warnings = Rates(plan.policy), Counter[str]()
     for trials in _by_problem(log):
         outcomes = [_outcomes(trial, plan) for trial in trials]
         for name in outcomes[0]:
             totals[name].add([outcome[name] for outcome in outcomes])
-        rates.add(trials, outcomes)
+        if plan.kind != "program":
+            rates.add(trials, outcomes)
+        for trial in trials:
+            warnings.update(_warnings(trial))
     clr = totals.get("clr", Totals())
     notes = _left_aside(log)
+    notes += [
+        f"In {times} of {clr.trials} trials, {warning}." for warning, times in warnings.most_common(_WARNINGS)
+    ]
     counts = Figures(
         problems=len(clr.scores),
         trials=clr.trials,
@@ -75,7 +84,9 @@ def figures_of(log: RunLog) -> Figures:
         return counts
 
     labels = _labels(plan.policy)
-    if not is_full(plan.policy):
+    if plan.kind == "program":
+        labels = {name: f"With {labels[name]}" for name in ("cons_2k", "clr")}
+    elif not is_full(plan.policy):
         notes.append(
             "This run stops early, so pass@K, Cons@K and the health check cover only the calls it made."
         )
@@ -92,10 +103,12 @@ def figures_of(log: RunLog) -> Figures:
     methods = {name: totals[name].method(label, clr) for name, label in labels.items() if name in totals}
 
     against = "cons_2k" if plan.baseline else "cons_k"
+    if against not in methods:
+        return counts.model_copy(update={"methods": methods, "notes": notes})
     conclusion, lead = conclude(totals[against].deficits(clr)), methods[against].lead
     if conclusion == "no evidence" and (lead.low > 0 or lead.high < 0):
         notes.append("Too few problems differ for the interval of CLR's lead to be trusted.")
-    if not plan.baseline:
+    if not plan.baseline and plan.kind != "solutions":
         notes.append("Without the baseline, CLR is compared with a vote that makes fewer calls.")
     ratio = share(methods["clr"].tokens, methods[against].tokens)
     return counts.model_copy(
@@ -105,13 +118,21 @@ def figures_of(log: RunLog) -> Figures:
             "conclusion": conclusion,
             "token_change": None if ratio is None else ratio - 1,
             "notes": notes,
-            **rates.fields(),
+            **(rates.fields() if plan.kind != "program" else {}),
         }
     )
 
 
 def _by_problem(log: RunLog) -> Iterator[list[Scored]]:
     return (list(trials) for _, trials in groupby(finished(log), lambda trial: trial.id))
+
+
+def _warnings(trial: Scored) -> set[str]:
+    """What the modules warned of, without the counts and causes that differ from trial to trial."""
+    endings = [arm.ending for arm in trial.arms.values() if arm.ending]
+    said = [warning for ending in endings for warning in ending.warnings]
+    said += [warning for ending in endings for result in ending.results for warning in result.warnings]
+    return {re.sub(r"^\d+ of \d+", "some", re.split(r": | \(", warning)[0]) for warning in said}
 
 
 def _left_aside(log: RunLog) -> list[str]:
@@ -162,19 +183,25 @@ def _labels(policy: Policy) -> dict[str, str]:
 
 def _outcomes(trial: Scored, plan: PlanLine) -> dict[str, Outcome]:
     """How each method did on one trial."""
+    if plan.kind == "program":
+        return {"clr" if arm == "clr" else "cons_2k": outcome_of(vote) for arm, vote in trial.votes.items()}
     full, majority = is_full(plan.policy), outcome_of(majority_of(trial, "clr"))
     outcomes = {
         "pass_1_claims": _one_sample(trial, "clr", full),
-        "pass_k": majority._replace(score=any(trial.right("clr"))),
+        "pass_k": majority._replace(score=max(trial.scores("clr"), default=0)),
         "cons_k": majority,
-        "clr": outcome_of(trial.votes["clr"]),
     }
+    if plan.kind == "solutions":  # They were made elsewhere, so voting on them costs nothing.
+        outcomes = {name: Outcome(outcome.score, 0, 0, 0.0) for name, outcome in outcomes.items()}
+    outcomes["clr"] = outcome_of(trial.votes["clr"])
     if plan.baseline:
         outcomes["pass_1_plain"] = _one_sample(trial, "plain", full)
         outcomes["cons_2k"] = outcome_of(trial.votes["plain"])
-    if full:
+    if full and plan.replayable:
         for (arm, policy), stop in product(policies(plan).items(), ("exact", "adaptive")):
-            stopped = replay_trial(trial.trials[arm], policy.model_copy(update={"stop": stop}))
+            stopped = replay_trial(
+                trial.trials[arm], policy.model_copy(update={"stop": stop, "k": len(trial.trials[arm].draws)})
+            )
             outcomes[f"{'clr' if arm == 'clr' else 'cons'}_{stop}"] = outcome_of(stopped)
     return outcomes
 
@@ -186,5 +213,7 @@ def outcome_of(vote: Replayed) -> Outcome:
 def _one_sample(trial: Scored, arm: Arm, full: bool) -> Outcome:
     # How many samples a stopped run draws depends on their answers, so only its first is unbiased.
     draws = trial.trials[arm].draws[: None if full else 1]
-    graded = zip(trial.right(arm), draws, strict=False)
-    return Outcome.mean([Outcome(right, 1, draw.solve.tokens, draw.solve.cost) for right, draw in graded])
+    graded = zip(trial.scores(arm), draws, strict=False)
+    return Outcome.mean(
+        [Outcome(score, draw.solve.calls, draw.solve.tokens, draw.solve.cost) for score, draw in graded]
+    )

@@ -11,39 +11,66 @@ from clr_dspy.calls.adapters import prompt_adapter
 from clr_dspy.calls.internals import CLIENT_KEYS, get_annotation_name
 from clr_dspy.calls.transport import digest
 from clr_dspy.calls.wire import OWN_PRICES
-from clr_dspy.datasets import Problem
 from clr_dspy.errors import DataError
 from clr_dspy.evals.log import RunLog
-from clr_dspy.module import CLRModule
+from clr_dspy.evals.log_format import ProblemLine
+from clr_dspy.evals.program import Program, within
+from clr_dspy.module.base import solver_roles
+from clr_dspy.stages.model import Role
 
 _NOT_SAMPLING = {*CLIENT_KEYS, *OWN_PRICES, "n"}
 _CREDENTIAL = re.compile(r"key|secret|password|credential|(?:^|_)token$", re.IGNORECASE)
 
 
-def identity_of(clr: CLRModule) -> dict[str, Any]:
+def identity_of(program: Program) -> dict[str, Any]:
     """Addresses, keys, timeouts and prices are left out: they may change, and must not be stored."""
-    roles = clr.roles()
+    clr = program.first
+    roles, own_solver = clr.roles(), "solver" in vars(clr)
+    solvers = solver_roles(clr) if own_solver else [roles["solve"]]
     identity = {
-        "solver": [_model(lm, clr.solve) for lm in roles["solve"].lms],
-        "falsifier": [_model(lm, clr.falsify) for lm in roles["falsify"].lms],
-        "m": clr.m,
+        "solver": [model for role in solvers for model in _models(role)],
+        "falsifier": _models(roles["falsify"]) if "falsify" in roles else [],
+        "m": clr.policy.m,
         "vote_on": clr.vote_on,
-        "solve prompt": _prompt(clr.solve),
-        "falsify prompt": _prompt(clr.falsify),
-        "plain prompt": _prompt(clr.baseline().solve),
+        **{f"{stage} prompt": _prompt(role.predictor) for stage, role in roles.items()},
     }
+    if own_solver:
+        identity["solver prompts"] = [_prompt(role.predictor) for role in solvers]
+    elif program.kind != "solutions":
+        identity["plain prompt"] = _prompt(
+            (program.plain if program.kind == "module" else clr.baseline()).solve
+        )
+    ours = within(clr, dspy.Predict)
+    others = {id(role.predictor): role for voter in program.voters for role in voter.roles().values()}
+    for name, predictor in program.module.named_sub_modules(type_=dspy.Predict):
+        if not any(predictor is known for known in ours):
+            role = others.get(
+                id(predictor), Role(predictor, list(filter(None, [predictor.lm or dspy.settings.lm])))
+            )
+            identity[f"predictor {name.removeprefix('self.')}"] = {
+                "models": _models(role),
+                **_prompt(predictor),
+            }
     plain: dict[str, Any] = json.loads(json.dumps(identity, default=str))
     return plain
 
 
-def require_same_run(log: RunLog, identity: dict[str, Any], problems: Sequence[Problem]) -> None:
-    changes = list(_differences("", log.header.identity, identity)) if log.header else []
+def require_same_run(log: RunLog, identity: dict[str, Any], problems: Sequence[ProblemLine]) -> None:
+    """What has had no reply yet may still change, so that a setting which the server refuses can be mended."""
+    logged = log.header.identity if log.header and log.answered else identity
+    if "falsify" in log.silent:
+        logged = {**logged, **{part: identity.get(part) for part in ("falsifier", "falsify prompt")}}
+    changes = list(differences("", logged, identity))
     if change := _changed_problem(log, problems):
         changes.append(change)
     if changes:
         raise DataError(
             f"{log.path.parent} holds another run: {'; '.join(changes)}. Undo that, or use another folder"
         )
+
+
+def _models(role: Role) -> list[dict[str, Any]]:
+    return [_model(lm, role.predictor) for lm in role.lms]
 
 
 def _model(lm: dspy.BaseLM, predictor: dspy.Predict) -> dict[str, Any]:
@@ -72,25 +99,27 @@ def _prompt(predictor: dspy.Predict) -> dict[str, Any]:
     return prompt
 
 
-def _differences(name: str, old: Any, new: Any) -> Iterator[str]:
+def differences(name: str, old: Any, new: Any) -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         for key in {**old, **new}:
-            yield from _differences(f"{name} {key}".strip(), old.get(key), new.get(key))
+            yield from differences(f"{name} {key}".strip(), old.get(key), new.get(key))
     elif name in ("solver", "falsifier") and len(old) == len(new):
         for before, after in zip(old, new, strict=True):
-            yield from _differences(name, before, after)
+            yield from differences(name, before, after)
     elif old != new:
         short = len(f"{old}{new}") < 160
         yield f"the {name} changed" + (f" from {old!r} to {new!r}" if short else "")
 
 
-def _changed_problem(log: RunLog, problems: Sequence[Problem]) -> str | None:
+def _changed_problem(log: RunLog, problems: Sequence[ProblemLine]) -> str | None:
     """A run may be given more of its problems, or fewer, but not others."""
     for problem in problems:
         logged = log.problems.get(problem.id)
         if logged and (logged.question, logged.gold) != (problem.question, problem.gold):
             part = "question" if logged.question != problem.question else "gold answer"
             return f"the data set changed (the {part} of problem {problem.id!r})"
+        if logged and any(map(str.__ne__, logged.solutions, problem.solutions)):
+            return f"the data set changed (the solutions of problem {problem.id!r})"
     given = {problem.id for problem in problems}
     gone = [name for name in log.problems if name not in given]
     if gone and given - log.problems.keys():

@@ -5,7 +5,7 @@ import os
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -14,17 +14,15 @@ from clr_dspy.errors import DataError
 from clr_dspy.evals.log_format import (
     LINE,
     VERSION,
-    Arm,
     CallLine,
     HeaderLine,
     Line,
     PlanLine,
     ProblemLine,
+    TrialLine,
     log_path,
 )
-from clr_dspy.records import Call, Spend, Stage, Step, Usage
-
-Sample = tuple[Step, Step | None]
+from clr_dspy.records import Call, Spend, Stage, Usage
 
 
 def is_final(call: Call) -> bool:
@@ -32,25 +30,23 @@ def is_final(call: Call) -> bool:
     failure = call.failure
     if failure and failure.cause == "rejected" and not (call.tokens or call.reply or call.billed):
         # A prompt too long for the model will stay so. Other refusals, such as of a setting, may be mended.
-        return failure.message.startswith("ContextWindowExceededError")
+        return failure.kind == "context" or failure.message.startswith("ContextWindowExceededError")
     return not (failure and failure.cause in ("outage", "cancelled"))
+
+
+def is_unanswered(call: Call) -> bool:
+    return call.lost and not (call.tokens or call.reply or call.billed)
 
 
 @dataclass(frozen=True)
 class LoggedTrial:
-    """The settled calls of one problem in one repeat."""
+    """The settled calls of one problem in one repeat, and how its arms ended. `version` is the run's first."""
 
     problem: ProblemLine
     repeat: int
-    steps: dict[tuple[Arm, Stage, int], Step]
+    calls: list[CallLine] = field(default_factory=list)
+    endings: list[TrialLine] = field(default_factory=list)
     version: int = VERSION
-
-    def samples(self, arm: Arm) -> list[Sample]:
-        """Each solve with its check, if one was made, up to the first solve that is still missing."""
-        samples: list[Sample] = []
-        while solve := self.steps.get((arm, "solve", len(samples))):
-            samples.append((solve, self.steps.get((arm, "falsify", len(samples)))))
-        return samples
 
 
 class _Problems(Mapping[str, ProblemLine]):
@@ -82,7 +78,13 @@ class RunLog:
         self.plans: list[PlanLine] = []
         self.outages: Counter[str] = Counter()  # Each problem's calls that were not settled.
         self.problems = _Problems(self.path)
+        self.version = VERSION  # That of the first header.
         self.usage = Usage.of([])
+        self.capped = Spend()  # What counts against a cap: all but the calls taken from another run.
+        self.answered: set[Stage] = set()  # The stages that have had a reply.
+        self.refusals: dict[Stage, str] = {}  # Why each stage's last unanswered call failed.
+        self._unanswered: dict[Stage, list[int]] = defaultdict(list)
+        self._void: set[int] = set()
         self.size = 0  # Bytes up to the end of the last whole line.
         self._offsets: dict[tuple[str, int], array[int]] = defaultdict(lambda: array("q"))
         try:
@@ -99,19 +101,24 @@ class RunLog:
     def plan(self) -> PlanLine | None:
         return self.plans[-1] if self.plans else None
 
+    @property
+    def silent(self) -> dict[Stage, str]:
+        """The stages that were asked and never replied, with the cause. That is a fault, and no result."""
+        return {stage: why for stage, why in self.refusals.items() if stage not in self.answered}
+
     def trial(self, problem: str, repeat: int) -> LoggedTrial:
-        steps: dict[tuple[Arm, Stage, int], Step] = {}
+        trial = LoggedTrial(self.problems[problem], repeat, version=self.version)
+        void = {offset for stage in self.silent for offset in self._unanswered[stage]}
         with self.path.open("rb") as file:
             for offset in self._offsets.get((problem, repeat), ()):
-                file.seek(offset)
-                line = CallLine.model_validate_json(file.readline())
-                if is_final(line.call):
-                    steps[line.arm, line.call.stage, line.call.index] = Step(
-                        call=line.call, candidate=line.candidate
-                    )
-        return LoggedTrial(
-            self.problems[problem], repeat, steps, self.header.version if self.header else VERSION
-        )
+                if offset not in self._void and offset not in void:
+                    file.seek(offset)
+                    line = LINE.validate_json(file.readline())
+                    if isinstance(line, TrialLine):
+                        trial.endings.append(line)
+                    elif isinstance(line, CallLine) and is_final(line.call):
+                        trial.calls.append(line)
+        return trial
 
     def trials(self) -> Iterator[LoggedTrial]:
         """Every planned trial, finished or not, problem by problem."""
@@ -140,22 +147,44 @@ class RunLog:
             version = json.loads(raw).get("version")
         except ValueError:
             return
-        if version != VERSION:
+        if version not in range(1, VERSION + 1):
             raise DataError(
-                f"{self.path} has format version {version}; this release reads {VERSION}, so upgrade"
+                f"{self.path} has format version {version}; this release reads up to {VERSION}, so upgrade"
             )
 
     def _index(self, line: Line, length: int) -> None:
         if isinstance(line, CallLine):
             self._offsets[line.problem, line.repeat].append(self.size)
-            self.outages[line.problem] += not is_final(line.call)
-            spend = Spend.of([line.call])
-            billed = self.usage.billed + spend if line.call.billed else self.usage.billed
-            self.usage = Usage(used=self.usage.used + spend, billed=billed)
+            self._count(line)
+        elif isinstance(line, TrialLine):
+            self._offsets[line.problem, line.repeat].append(self.size)
+            for stage in {
+                call.stage for result in line.results for call in result.calls if is_unanswered(call)
+            }:
+                self._unanswered[stage].append(self.size)
+            if line.prediction is None and not line.results:
+                self._unanswered["program"].append(self.size)
         elif isinstance(line, ProblemLine):
             self.problems.offsets[line.id] = self.size
         elif isinstance(line, PlanLine):
             self.plans.append(line)
         else:
+            # A new header starts the silent stages afresh, perhaps with other settings.
+            for stage in self.silent:
+                self._void.update(self._unanswered.pop(stage))
+                del self.refusals[stage]
+            self.version = self.version if self.header else line.version
             self.header = line
         self.size += length
+
+    def _count(self, line: CallLine) -> None:
+        call, spend = line.call, Spend.of([line.call])
+        self.outages[line.problem] += not is_final(call)
+        billed = self.usage.billed + spend if call.billed else self.usage.billed
+        self.usage = Usage(used=self.usage.used + spend, billed=billed)
+        self.capped = self.capped if line.reused else self.capped + spend
+        if call.failure and is_unanswered(call):
+            self.refusals[call.stage] = call.failure.message
+            self._unanswered[call.stage].append(self.size)
+        else:
+            self.answered.add(call.stage)

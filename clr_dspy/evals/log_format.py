@@ -1,4 +1,4 @@
-"""The lines of a run log, `run.jsonl`: a header, then plans, problems and calls in the order they happened."""
+"""The lines of a run log, `run.jsonl`: a header, then plans, problems, calls and trials as they happened."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -6,17 +6,19 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, TypeAdapter
 
 from clr_dspy.planning import Policy
-from clr_dspy.records import Call, Candidate, Record
+from clr_dspy.records import Call, Candidate, Record, Result, Spend
 
 LOG_NAME = "run.jsonl"
-VERSION = 1
+VERSION = 2
 
-# "clr" holds the solves with claims and their checks; "plain" the baseline's solves.
+# "clr" is the program as it was given, and "plain" its baseline.
 Arm = Literal["clr", "plain"]
+# What is evaluated: a `CLRModule`, a `Verifier` on given solutions, or a program that holds modules.
+Kind = Literal["module", "solutions", "program"]
 
 
 class HeaderLine(Record):
-    """`identity` is what must stay the same for samples to belong to one run."""
+    """`identity` is what must stay the same for samples to belong to one run. The last header counts."""
 
     type: Literal["clr-dspy-run"] = "clr-dspy-run"
     version: int = VERSION
@@ -24,33 +26,75 @@ class HeaderLine(Record):
 
 
 class PlanLine(Record):
-    """What the run is meant to hold. The last one counts."""
+    """What the run is meant to hold. The last one counts.
+
+    `policy` is that of the first module. `code` is a digest of the user's own code and the other modules'
+    policies. `replayable` is false where a judge or an aggregator decides, which a replay cannot repeat.
+    """
 
     type: Literal["plan"] = "plan"
     policy: Policy
     repeats: int
     baseline: bool
+    kind: Kind = "module"
+    code: str = ""
+    replayable: bool = True
 
 
 class ProblemLine(Record):
+    """`solutions` holds a digest of each solution that was given with the problem."""
+
     type: Literal["problem"] = "problem"
     id: str
     question: str
     gold: str
+    solutions: list[str] = []
 
 
 class CallLine(Record):
-    """The candidate leaves out its reasoning and analysis, which stand in the call's reply."""
+    """One call, logged as soon as it ends. A resumed run finds it again by `request`, a digest.
+
+    `by_place` says that it is the only call of its stage and index, so that those find it too. `response` holds
+    a reply that is more than text, and `reused` marks a call taken from another run. `candidate` is what was read
+    from the reply, in version 1 and with `samplers`.
+    """
 
     type: Literal["call"] = "call"
     problem: str
     repeat: int
-    arm: Arm
+    arm: Arm | Literal["metric"]
     call: Call
     candidate: Candidate | None = None
+    request: str = ""
+    endpoint: str = ""
+    by_place: bool = True
+    response: dict[str, Any] | None = None
+    reused: bool = False
 
 
-Line = HeaderLine | PlanLine | ProblemLine | CallLine
+class TrialLine(Record):
+    """How one arm ended on one problem, so that figures need none of the user's code.
+
+    `results` are those of the modules that ran, without the replies. Where the program is the module itself,
+    `scores` has each candidate's score, and `groups` each one's group if a key or a judge formed them.
+    """
+
+    type: Literal["trial"] = "trial"
+    problem: str
+    repeat: int
+    arm: Arm
+    policy: Policy
+    code: str
+    prediction: dict[str, Any] | None
+    score: float
+    spend: Spend
+    results: list[Result]
+    scores: list[float] | None = None
+    groups: list[int] | None = None
+    warnings: list[str] = []
+
+
+Line = HeaderLine | PlanLine | ProblemLine | CallLine | TrialLine
 LINE: TypeAdapter[Line] = TypeAdapter(Annotated[Line, Field(discriminator="type")])
 
 

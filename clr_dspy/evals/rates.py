@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from clr_dspy.evals.health import HealthCheck, Judged
 from clr_dspy.evals.replay import Draw
-from clr_dspy.evals.scoring import Scored, is_full
+from clr_dspy.evals.scoring import RIGHT_FROM, Scored
 from clr_dspy.evals.totals import Outcome
 from clr_dspy.planning import Policy
-from clr_dspy.records import Record, Status
+from clr_dspy.records import BY_CHECKS, Record, Status
 from clr_dspy.stats import share
 
 
@@ -28,7 +28,7 @@ class Rates:
     """Counts the cases behind each rate, a problem at a time."""
 
     def __init__(self, policy: Policy) -> None:
-        self._health, self._full = HealthCheck(policy.unreadable), is_full(policy)
+        self._health = HealthCheck(policy.unreadable)
         self._cases: dict[str, Counter[bool]] = defaultdict(Counter)
 
     def add(self, trials: Sequence[Scored], outcomes: Sequence[dict[str, Outcome]]) -> None:
@@ -37,13 +37,14 @@ class Rates:
         judged: list[Judged] = []
         for trial, outcome in zip(trials, outcomes, strict=True):
             vote = trial.votes["clr"]
-            if outcome["cons_k"].score:
-                cases["harmed"][not vote.correct] += 1
-            elif outcome["pass_k"].score:
-                cases["rescued"][vote.correct] += 1
+            correct = vote.correct >= RIGHT_FROM
+            if outcome["cons_k"].score >= RIGHT_FROM:
+                cases["harmed"][not correct] += 1
+            elif outcome["pass_k"].score >= RIGHT_FROM:
+                cases["rescued"][correct] += 1
             cases["covered"][not vote.abstained] += 1
             if not vote.abstained:
-                cases["covered and right"][vote.correct] += 1
+                cases["covered and right"][correct] += 1
             for arm, samples in trial.trials.items():
                 cases[f"{arm} answered"].update(not draw.failed for draw in samples.draws)
             graded = zip(trial.right("clr"), trial.trials["clr"].draws, strict=True)
@@ -53,9 +54,10 @@ class Rates:
                     judged.append((right, _statuses(draw)))
                 if ("falsify", index) in vote.made:
                     cases["falsifier replied"][not draw.lost] += 1
-        # Where every call was made and answered, a claim stays unchecked only if there is no model falsifier.
-        lost = any(draw.lost for trial in trials for draw in trial.trials["clr"].draws)
-        self._health.add(judged, by_checks=self._full and not lost)
+        sources = {
+            source for trial in trials for draw in trial.trials["clr"].draws for source in draw.sources
+        }
+        self._health.add(judged, by_checks=BY_CHECKS in sources)
 
     def fields(self) -> dict[str, object]:
         """Values for the `Figures` fields of these names."""
@@ -80,5 +82,5 @@ class Rates:
 
 
 def _statuses(draw: Draw) -> Sequence[Status]:
-    """A version 1 log calls the claims of a lost check unreadable, though nobody checked them."""
-    return ["unchecked" if draw.lost and status == "unreadable" else status for status in draw.statuses]
+    """A solution that a check rejected ranks lowest, as if all its claims were refuted."""
+    return ["refuted" if draw.rejected and status != "missing" else status for status in draw.statuses]

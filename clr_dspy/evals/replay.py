@@ -4,6 +4,7 @@ import random
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import suppress
+from fractions import Fraction
 from operator import itemgetter
 from typing import Any, NamedTuple, Self, TypeVar, cast
 
@@ -12,26 +13,30 @@ from clr_dspy.errors import ConfigError, DataError
 from clr_dspy.method import Planner as Planner
 from clr_dspy.method import Stages, decide
 from clr_dspy.planning import Policy, Spent, plan
-from clr_dspy.records import BY_MODEL, Call, Candidate, Record, Stage, Status, Step, StopReason, Verdict
+from clr_dspy.records import BY_MODEL, Call, Candidate, Record, Spend, Stage, Status, StopReason, Verdict
 from clr_dspy.voting import Ballot, Key, ballot_of
 
 T = TypeVar("T")
 
 
 class Price(NamedTuple):
-    """What one call used. `cost` is in dollars, or None if unknown."""
+    """What one stage of a sample used. `cost` is in dollars, or None if unknown."""
 
     tokens: int = 0
     cost: float | None = None
+    calls: int = 1
 
     @classmethod
-    def of(cls, call: Call) -> Self:
-        nothing_came = not (call.tokens or call.reply)
-        return cls(call.tokens, 0.0 if call.cost is None and nothing_came else call.cost)
+    def of(cls, *calls: Call) -> Self:
+        spend = Spend.of(calls)
+        return cls(spend.tokens, spend.cost, spend.calls)
 
 
 class Draw(NamedTuple):
-    """One recorded sample. A status of "unchecked" means that a check is due but was never recorded."""
+    """One recorded sample. A claim that is "unchecked" and has no source was due a check that is not recorded.
+
+    `score` and `group` stand in for grading and grouping the answer, where the user's own code did that.
+    """
 
     answer: Any = None
     failed: bool = False
@@ -39,19 +44,13 @@ class Draw(NamedTuple):
     solve: Price = Price()
     check: Price = Price()
     lost: bool = False  # The check was made, and got no reply.
+    sources: tuple[str, ...] = ()  # Of each verdict, if known.
+    rejected: bool = False
+    score: float | None = None
+    group: int | None = None
 
-    @classmethod
-    def of(cls, solve: Step, check: Step | None = None) -> Self:
-        if solve.candidate is None:
-            return cls(failed=True, solve=Price.of(solve.call))
-        candidate = (check and check.candidate) or solve.candidate
-        return cls(
-            answer=candidate.answer,
-            statuses=tuple(verdict.status for verdict in candidate.verdicts),
-            solve=Price.of(solve.call),
-            check=Price.of(check.call) if check else Price(),
-            lost=bool(check and check.call.lost),
-        )
+    def graded(self, gold: Any) -> float:
+        return self.score if self.score is not None else not self.failed and matches_gold(self.answer, gold)
 
 
 class Trial(NamedTuple):
@@ -63,10 +62,13 @@ class Trial(NamedTuple):
 
 
 class Replayed(NamedTuple):
-    """One replayed question. `answer` is the winner's even after abstaining, and None if nothing voted."""
+    """One replayed question. `answer` is the winner's even after abstaining, and None if nothing voted.
+
+    `correct` is its score: 0 or 1, unless a metric gave fractions.
+    """
 
     answer: Any
-    correct: bool
+    correct: float
     confidence: float
     abstained: bool
     calls: int
@@ -111,20 +113,30 @@ class _Replayer:
     def _before_and_after_check(self, draw: Draw) -> tuple[Ballot | None, Ballot | None]:
         if draw.failed:
             return None, None
+        answer = draw.answer if draw.group is None else draw.group
+        # A plain vote over CLR's own solutions leaves out all checking, and so its checks' rejections.
+        if draw.rejected and (self.policy.m or not draw.statuses):
+            return Ballot(answer, Fraction(0), rejected=True), None
         if not self.policy.m:
-            return Ballot(draw.answer), None
-        unrecorded: list[Status] = ["unchecked"] * self.policy.m
-        after = draw.statuses or unrecorded
-        before: list[Status] = ["missing" if status == "missing" else "unchecked" for status in after]
-        return self._ballot(draw, before, ""), self._ballot(
-            draw, *((before, BY_MODEL) if draw.lost else (after, ""))
+            return Ballot(answer), None
+        statuses: Sequence[Status] = draw.statuses or ("unchecked",) * self.policy.m
+        sources = draw.sources or ("",) * len(statuses)
+        after = [
+            Verdict(status=status, source=source) for status, source in zip(statuses, sources, strict=True)
+        ]
+        waiting, lost = Verdict(status="unchecked"), Verdict(status="unchecked", source=BY_MODEL)
+        before = [waiting if v.source in ("", BY_MODEL) and v.status != "missing" else v for v in after]
+        if draw.lost:
+            after = [lost if verdict == waiting else verdict for verdict in before]
+        # A sample that was lost with no check made is one whose claims could not be extracted.
+        return self._ballot(answer, before if draw.check.calls or not draw.lost else after), self._ballot(
+            answer, after
         )
 
-    def _ballot(self, draw: Draw, statuses: Sequence[Status], source: str) -> Ballot:
-        candidate = Candidate(
-            answer=draw.answer, verdicts=[Verdict(status=status, source=source) for status in statuses]
+    def _ballot(self, answer: Any, verdicts: list[Verdict]) -> Ballot:
+        return ballot_of(
+            Candidate(answer=answer, verdicts=verdicts), self.policy.exponent, self.policy.unreadable
         )
-        return ballot_of(candidate, self.policy.exponent, self.policy.unreadable)
 
     def run(self, order: Sequence[int]) -> Replayed:
         async def solve(index: int) -> tuple[int, Ballot] | None:
@@ -143,13 +155,14 @@ class _Replayer:
         stages: Stages[tuple[int, Ballot]] = Stages(solve, falsify, itemgetter(1), key=self.key)
         decision = _finish(decide(self.policy, stages, runner, self.planner))
         outcome, spent = decision.outcome, runner.spent()
-        answer = decision.solutions[outcome.tallies[0].members[0]][1].answer if outcome.tallies else None
+        best = [decision.solutions[tally.members[0]] for tally in outcome.tallies[:1]]
+        winner = next((self.trial.draws[position] for position, ballot in best if not ballot.rejected), None)
         threshold = self.policy.abstain_below or 0.0
         return Replayed(
-            answer=answer,
-            correct=bool(outcome.tallies) and matches_gold(answer, self.trial.gold),
+            answer=winner and winner.answer,
+            correct=winner.graded(self.trial.gold) if winner else False,
             confidence=outcome.confidence,
-            abstained=not outcome.tallies or outcome.confidence < threshold,
+            abstained=not winner or outcome.confidence < threshold,
             calls=spent.calls,
             tokens=spent.tokens,
             cost=None if any(price.cost is None for price in runner.prices) else spent.dollars,
@@ -181,7 +194,9 @@ class _Runner:
         if self.budget.dollars and any(price.cost is None for price in prices):
             raise DataError(f"problem {self.problem!r}: a dollar cap needs costs, and none are recorded")
         tokens, dollars = sum(price.tokens for price in prices), sum(price.cost or 0.0 for price in prices)
-        return Spent(len(prices), tokens, dollars, check_calls=int(self.has_falsifier))
+        return Spent(
+            sum(price.calls for price in prices), tokens, dollars, check_calls=int(self.has_falsifier)
+        )
 
     async def step(self, stage: Stage, index: int, limit: int | None, work: Callable[[], Awaitable[T]]) -> T:
         self.made.append((stage, index))
@@ -278,8 +293,8 @@ def replay(
     """Replay every trial, holding one at a time. A problem's shuffles depend on the seed and its id alone."""
     ids: set[str] = set()
     stopped: Counter[StopReason] = Counter()
-    count = runs = right = covered = covered_right = calls = tokens = waves = 0
-    confidence = 0.0
+    count = runs = covered = calls = tokens = waves = 0
+    confidence = right = covered_right = 0.0
     cost: float | None = 0.0
     for trial in trials:
         ids.add(trial.id)
@@ -288,7 +303,7 @@ def replay(
             runs += 1
             right += run.correct
             covered += not run.abstained
-            covered_right += run.correct and not run.abstained
+            covered_right += run.correct * (not run.abstained)
             confidence += run.confidence
             calls += run.calls
             tokens += run.tokens

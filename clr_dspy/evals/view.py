@@ -4,17 +4,17 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
-from clr_dspy.answers import matches_gold
+from clr_dspy.answers import group_answers
 from clr_dspy.evals.figures import Figures, figures_of, majority_of, outcome_of
-from clr_dspy.evals.log import LoggedTrial, RunLog, Sample
+from clr_dspy.evals.log import LoggedTrial, RunLog
+from clr_dspy.evals.log_format import PlanLine
 from clr_dspy.evals.replay import Replayed, Trial, replay_trial
-from clr_dspy.evals.scoring import Scored, is_full, plan_of, score, used_by
+from clr_dspy.evals.scoring import RIGHT_FROM, Scored, ScoredArm, is_full, plan_of, score
 from clr_dspy.evals.totals import Outcome
 from clr_dspy.planning import Policy
-from clr_dspy.records import BY_MODEL, Candidate, Failure, Step, Verdict
-from clr_dspy.voting import ballot_of, count
+from clr_dspy.records import Candidate, Failure, Result
+from clr_dspy.voting import ballot_of, groups_of, vote, weigh
 
 
 @dataclass(frozen=True)
@@ -103,52 +103,76 @@ class RunView:
         plan = plan_of(self._log)
         for logged in self._log.trials():
             if scored := score(logged, plan):
-                yield _view(logged, scored, plan.policy, curves and is_full(plan.policy))
+                yield _view(logged, scored, plan, curves and is_full(plan.policy) and plan.replayable)
 
 
-def _view(logged: LoggedTrial, scored: Scored, policy: Policy, curves: bool) -> TrialView:
-    vote, baseline, gold = scored.votes["clr"], scored.votes.get("plain"), logged.problem.gold
+def _view(logged: LoggedTrial, scored: Scored, plan: PlanLine, curves: bool) -> TrialView:
+    arm, baseline, policy = scored.arms["clr"], scored.arms.get("plain"), plan.policy
     methods = {"clr": (scored.trials["clr"], policy.m), "cons_k": (scored.trials["clr"], 0)}
     if baseline:
         methods["cons_2k"] = scored.trials["plain"], 0
+    if arm.ending:
+        votes = [_vote(result, arm.ending.scores, policy) for result in arm.ending.results]
+    else:
+        scores = [
+            score for score, sample in zip(scored.scores("clr"), arm.samples, strict=True) if sample.solved
+        ]
+        votes = [_vote(_recounted(arm, policy), scores, policy)]
     return TrialView(
         id=scored.id,
         repeat=scored.repeat,
         problem=logged.problem.question,
-        gold=gold,
-        clr=_prediction(vote),
-        baseline=_prediction(baseline) if baseline else None,
-        majority=_prediction(majority_of(scored, "clr")),
-        votes=[_vote(vote, used_by(vote, logged.samples("clr")), policy, gold)],
+        gold=logged.problem.gold or None,
+        clr=_prediction(arm.vote, plan),
+        baseline=_prediction(baseline.vote, plan) if baseline else None,
+        majority=_prediction(majority_of(scored, "clr"), plan) if plan.kind != "program" else None,
+        votes=votes,
         curves={name: _curve(trial, policy, m) for name, (trial, m) in methods.items() if curves},
     )
 
 
-def _prediction(vote: Replayed) -> Prediction:
-    return Prediction(None if vote.answer is None else str(vote.answer), outcome_of(vote))
+def _prediction(replayed: Replayed, plan: PlanLine) -> Prediction:
+    if replayed.answer is None or plan.kind != "program":
+        return Prediction(None if replayed.answer is None else str(replayed.answer), outcome_of(replayed))
+    fields = [
+        str(value) if len(replayed.answer) == 1 else f"{name}: {value}"
+        for name, value in replayed.answer.items()
+    ]
+    return Prediction("; ".join(fields), outcome_of(replayed))
 
 
-def _vote(vote: Replayed, samples: Sequence[Sample], policy: Policy, gold: Any) -> Vote:
+def _vote(result: Result, scores: Sequence[float] | None, policy: Policy) -> Vote:
+    answers = []
+    for group in result.groups:
+        solutions = [
+            Solution(c, c.reasoning, c.weight, ballot_of(c, policy.exponent, policy.unreadable).estimated)
+            for c in map(result.candidates.__getitem__, group.members)
+        ]
+        right = scores[group.members[0]] >= RIGHT_FROM if scores else None
+        answers.append(Answer(str(group.answer), group.weight, right, solutions))
+    return Vote(answers, result.confidence, result.abstained, result.stopped, result.failures)
+
+
+def _recounted(arm: ScoredArm, policy: Policy) -> Result:
+    """The result of a vote that no live module made in this form, and so was not logged."""
     cast = [
-        (_judged(solve.candidate, check), solve.call.reply) for solve, check in samples if solve.candidate
+        (candidate, sample.group) for sample in arm.samples if (candidate := sample.checked or sample.solved)
     ]
     ballots = [ballot_of(candidate, policy.exponent, policy.unreadable) for candidate, _ in cast]
-    counted = count(ballots, policy.m, policy.exponent)
-    answers = []
-    for weight, members in counted.tallies:
-        answer = ballots[members[0]].answer
-        solutions = [Solution(*cast[i], float(counted.weights[i]), ballots[i].estimated) for i in members]
-        answers.append(Answer(str(answer), float(weight), matches_gold(answer, gold), solutions))
-    failures = [step.call.failure for sample in samples for step in sample if step and step.call.failure]
-    return Vote(answers, vote.confidence, vote.abstained, vote.stopped, failures)
-
-
-def _judged(solved: Candidate, check: Step | None) -> Candidate:
-    if check and check.call.lost:  # Whatever the log holds for such a call, it gave no verdicts.
-        lost = Verdict(status="unchecked", source=BY_MODEL)
-        verdicts = [lost if verdict.status == "unchecked" else verdict for verdict in solved.verdicts]
-        return solved.model_copy(update={"verdicts": verdicts})
-    return (check and check.candidate) or solved
+    labels = [candidate.answer if group is None else group for candidate, group in cast]
+    groups = group_answers(labels)
+    outcome = vote(ballots, groups, weigh(ballots, groups, policy.m, policy.exponent))
+    candidates = [
+        c.model_copy(update={"weight": float(w)}) for (c, _), w in zip(cast, outcome.weights, strict=True)
+    ]
+    return Result(
+        groups=groups_of(outcome, candidates),
+        candidates=candidates,
+        calls=[call for sample in arm.samples for call in sample.solves + sample.checks],
+        confidence=arm.vote.confidence,
+        abstained=arm.vote.abstained,
+        stopped=arm.vote.stopped,
+    )
 
 
 def _curve(trial: Trial, policy: Policy, m: int) -> list[Outcome]:

@@ -229,7 +229,7 @@ class Base(dspy.Module):  # type: ignore[misc]
                 job.journal.report(error.result)
             raise
         job.journal.report(result)
-        for message in result.warnings:
+        for message in () if job.journal.quiet else result.warnings:
             warn(message)
         return prediction_of(result, job.journal, self._setup)
 

@@ -111,6 +111,10 @@ def load_template(source: str | os.PathLike[str] | Template) -> Template:
         raise ConfigError(f"{path}: {error}") from None
 
 
+def is_shipped(template: Template) -> bool:
+    return any(load_template(name) == template for name in _shipped())
+
+
 def _shipped() -> dict[str, Path]:
     # A wheel carries the templates inside the package; a checkout keeps them beside it.
     folder = _PACKAGE / "templates"

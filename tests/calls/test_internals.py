@@ -1,10 +1,11 @@
 """Each test fails if DSPy changes something that calls/internals.py relies on."""
 
 import asyncio
+import json
 
 import dspy
 import pytest
-from dspy.lm15 import Message, Request
+from dspy.lm15 import Message, Request, Response, TextPart, ToolCallPart, Usage
 from dspy.utils.callback import BaseCallback
 
 from clr_dspy.calls import internals
@@ -113,3 +114,11 @@ def test_a_damaged_cache_is_one_line_with_the_remedy(serve, tmp_path, monkeypatc
     lm = serve().lm()
     with pytest.raises(CLRError, match=f"^the cache of replies is damaged .*delete {tmp_path}.*$"):
         run_sync(internals.CacheEntry(lm, request_for(lm), OPTIONS).read())
+
+
+def test_a_response_with_a_tool_call_survives_json():
+    message = Message.assistant((TextPart("Look."), ToolCallPart(id="c1", name="find", input={"term": "x"})))
+    response = Response(None, "m", message, "tool_call", Usage(input_tokens=2, output_tokens=3))
+    assert (
+        internals.response_from_dict(json.loads(json.dumps(internals.response_to_dict(response)))) == response
+    )

@@ -1,8 +1,12 @@
 import json
 
+import pytest
+
 from tests.evals.logs import SMALL, write_run
 from tests.evals.scripted import model, write_problems
 from tests.support.server import error
+
+TOO_LONG = error(400, "This model's maximum context length is 8 tokens", "context_length_exceeded")
 
 
 def command(server, tmp_path, *more):
@@ -53,9 +57,33 @@ def test_bad_data_costs_nothing(cli, serve, tmp_path):
 def test_an_outage_is_an_error_and_a_long_prompt_is_a_result(cli, serve, tmp_path):
     refused = cli(*command(serve(lambda _: error(400, "unknown parameter")), tmp_path, "--limit", 1))
     assert (refused.code, "unknown parameter" in refused.err) == (1, True)
-    too_long = error(400, "This model's maximum context length is 8 tokens", "context_length_exceeded")
-    figures = json.loads(cli(*command(serve(lambda _: too_long), tmp_path, "--limit", 1, "--json")).out)
-    assert (figures["pending"], figures["compliance"]["answered"]) == (0, 0)
+    server = serve(lambda request: TOO_LONG if "1 + 0" in request.prompt else model(request))
+    figures = json.loads(cli(*command(server, tmp_path, "--limit", 2, "--json")).out)
+    assert (figures["pending"], figures["compliance"]["answered"]) == (0, 0.5)
+
+
+@pytest.mark.parametrize("stages", [("solve", "plain"), ("falsify",)])
+def test_a_stage_that_is_always_refused_is_an_error_and_its_settings_may_change(cli, serve, tmp_path, stages):
+    def script(request):
+        return TOO_LONG if request.stage in stages and request.body["max_tokens"] > 1000 else model(request)
+
+    server, config = serve(script), tmp_path / "clr.toml"
+    role = "falsifier" if "falsify" in stages else "solver"
+    argv = command(server, tmp_path, "--limit", 2, "--config", config, "--no-cache")
+    config.write_text(f"[{role}]\nmax_tokens = 9000\n")
+    for _ in range(2):
+        before, run = len(server.requests), cli(*argv)
+        assert (run.code, "maximum context length" in run.err, len(server.requests) > before) == (
+            1,
+            True,
+            True,
+        )
+    config.write_text(f"[{role}]\nmax_tokens = 900\n")
+    figures = json.loads(cli(*argv, "--json").out)
+    assert (figures["trials"], figures["methods"]["clr"]["accuracy"]["value"]) == (2, 1)
+    assert figures["usage"]["billed"]["calls"] == 24
+    config.write_text(f"[{role}]\nmax_tokens = 800\n")
+    assert "max_tokens changed" in cli(*argv).err
 
 
 def test_replay_of_a_run_takes_other_settings(cli, tmp_path):

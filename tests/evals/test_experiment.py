@@ -35,9 +35,10 @@ def test_the_log_holds_every_call_and_gives_the_figures(serve, tmp_path):
     assert read_figures(tmp_path) == figures
 
     calls = log_lines(tmp_path, "call")
-    checks = [
-        line["candidate"] for line in calls if line["problem"] == "p1" and line["call"]["stage"] == "falsify"
+    (ending,) = [
+        line for line in log_lines(tmp_path, "trial") if (line["problem"], line["arm"]) == ("p1", "clr")
     ]
+    checks = ending["results"][0]["candidates"]
     assert len(calls) == 72
     assert sorted((c["answer"], c["weight"], len(c["claims"]), c["verdicts"][0]["status"]) for c in checks) == [
         ("1", 1, 2, "valid"), ("99", 0, 2, "refuted"), ("99", 0, 2, "refuted")
@@ -114,12 +115,15 @@ def test_a_second_writer_is_refused(serve, tmp_path):
         evaluate(PROBLEMS, tmp_path, module(serve()))
 
 
-@pytest.mark.parametrize(("cut", "repeated"), [(1, 0), (40, 1)])
-def test_a_torn_last_line_costs_at_most_its_call(serve, tmp_path, cut, repeated):
+@pytest.mark.parametrize(
+    ("last", "cut", "pending", "repeated"), [("trial", 1, 0, 0), ("trial", 40, 1, 0), ("call", 40, 1, 1)]
+)
+def test_a_torn_last_line_costs_at_most_its_call(serve, tmp_path, last, cut, pending, repeated):
     server, log = serve(model), tmp_path / "run.jsonl"
     evaluate(PROBLEMS[:1], tmp_path, module(server))
-    os.truncate(log, log.stat().st_size - cut)
-    assert read_figures(tmp_path).pending == repeated
+    text = log.read_bytes()
+    os.truncate(log, text.index(b"\n", text.rindex(f'{{"type":"{last}"'.encode())) + 1 - cut)
+    assert read_figures(tmp_path).pending == pending
     evaluate(PROBLEMS[:2], tmp_path, module(server))
     assert (len(server.requests), len(log_lines(tmp_path, "call"))) == (24 + repeated, 24)
 
@@ -130,7 +134,7 @@ def test_a_damaged_or_foreign_log_is_named_and_kept(serve, tmp_path):
     good = log.read_text()
     for text, named in [
         (good.replace('"type":"problem"', "garbage"), "line 3 is damaged"),
-        (good.replace('"version":1', '"version":2', 1), "format version 2"),
+        (good.replace('"version":2', '"version":3', 1), "format version 3"),
         ("my own notes", "not a clr-dspy run log"),
     ]:
         log.write_text(text)

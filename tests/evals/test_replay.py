@@ -2,8 +2,9 @@ import pytest
 
 from clr_dspy.errors import ConfigError, DataError
 from clr_dspy.evals.replay import Draw, Price, Trial, orders, replay, replay_trial
+from clr_dspy.evals.samples import Sample
 from clr_dspy.planning import Budget, Policy
-from clr_dspy.records import Call, Candidate, Step, Verdict
+from clr_dspy.records import Call, Candidate, Verdict
 
 STATUSES = {"+": "valid", "-": "refuted", "?": "unreadable", ".": "unchecked", "_": "missing"}
 
@@ -108,13 +109,11 @@ def test_bad_requests():
         replay([WRONG], Policy(k=4), shuffles=-1)
 
 
-def test_draws_from_steps():
+def test_draws_from_samples():
     unchecked = Candidate(answer="4", verdicts=[Verdict(status="unchecked")])
-    solve = Step(
-        call=Call(stage="solve", index=0, input_tokens=2, output_tokens=5, cost=0.5), candidate=unchecked
-    )
-    checked = Candidate(answer="4", verdicts=[False])
-    check = Step(call=Call(stage="falsify", index=0, output_tokens=3), candidate=checked)
-    assert Draw.of(solve, check) == Draw("4", False, ("refuted",), Price(7, 0.5), Price(3, None))
-    assert Draw.of(solve, None).statuses == ("unchecked",)
-    assert Draw.of(Step(call=Call(stage="solve", index=0)), None) == Draw(failed=True, solve=Price(0, 0.0))
+    solves = [Call(stage="solve", index=0, input_tokens=2, output_tokens=5, cost=0.5)] * 2
+    check = Call(stage="falsify", index=0, output_tokens=3)
+    draw = Sample(solves, unchecked, [check], Candidate(answer="4", verdicts=[False])).draw()
+    assert draw[:5] == ("4", False, ("refuted",), Price(14, 1.0, 2), Price(3, None))
+    assert Sample(solves, unchecked).draw().statuses == ("unchecked",)
+    assert Sample([Call(stage="solve", index=0)], None).draw() == Draw(failed=True, solve=Price(0, 0.0))

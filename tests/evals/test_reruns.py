@@ -9,6 +9,7 @@ from clr_dspy import Budget, CLRError, CLRModule
 from clr_dspy.evals import Problem, evaluate, read_figures, write_report
 from clr_dspy.evals.log_format import PlanLine
 from clr_dspy.evals.log_writer import open_run
+from clr_dspy.evals.view import RunView
 from clr_dspy.planning import Policy
 from tests.evals.logs import SMALL, write_run
 from tests.evals.scripted import PROBLEMS, log_lines, model
@@ -42,11 +43,11 @@ def test_an_outage_under_a_budget_buys_no_needless_call(serve, tmp_path):
     assert (figures.methods["clr"].calls, len(server.requests)) == (1, 2)
 
 
-def test_a_token_budget_on_a_server_that_counts_none_still_finishes(serve, tmp_path):
+def test_a_token_budget_on_a_server_that_counts_none_holds(serve, tmp_path):
     usage = {"usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}}
     server = serve(lambda request: Reply(model(request), body=usage))
     figures = evaluate(PROBLEMS[:1], tmp_path, module(server, 1, budget=Budget(tokens=30)), baseline=False)
-    assert (figures.pending, figures.usage.used.calls) == (0, 2)
+    assert (figures.pending, figures.usage.used.calls, figures.usage.used.estimated) == (0, 1, True)
 
 
 def test_a_filtered_reply_without_token_counts_is_paid_for_once(serve, tmp_path):
@@ -96,7 +97,8 @@ def test_a_budget_set_later_is_scored_on_the_calls_it_would_make(tmp_path):
         assert (figures.methods[name].accuracy.value, figures.methods[name].calls) == (2 / 5, 1)
     assert (figures.rescue_rate, figures.health.right_candidates, figures.health.auroc) == (None, 2, None)
     assert figures.methods["cons_k"].label == "Cons@3, on a budget, same candidates"
-    assert write_report(tmp_path).read_text().count('"claims": [') == 5
+    assert [sum(len(a.solutions) for a in t.votes[0].answers) for t in RunView(tmp_path).trials()] == [1] * 5
+    assert write_report(tmp_path).exists()
 
 
 @pytest.mark.parametrize("later", [{"k": 1, "baseline": False}, {"k": 5}])

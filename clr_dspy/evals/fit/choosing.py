@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clr_dspy.evals.health import Health, Judged, health_of
-from clr_dspy.evals.replay import Trial, replay_shuffles, replay_trial
+from clr_dspy.evals.replay import Trial, replay_shuffles
+from clr_dspy.evals.scoring import RIGHT_FROM
 from clr_dspy.planning import Policy
 from clr_dspy.voting import MAX_EXPONENT
 
@@ -109,9 +110,4 @@ def _at_least(gains: Values) -> float:
 
 
 def _judged(trial: Trial) -> list[Judged]:
-    alone = Policy(k=1, m=0)
-    return [
-        (replay_trial(trial._replace(draws=[draw]), alone).correct >= 0.5, draw.statuses)
-        for draw in trial.draws
-        if not draw.failed
-    ]
+    return [(draw.graded(trial.gold) >= RIGHT_FROM, draw.statuses) for draw in trial.draws if not draw.failed]

@@ -1,0 +1,135 @@
+"""What `eval` measures, as its flags describe it: the settings, the program, the metric and the problems."""
+
+import argparse
+from typing import Any, NamedTuple
+
+import dspy
+
+from clr_dspy.cli import options
+from clr_dspy.cli.output import note
+from clr_dspy.config import Config, load_config
+from clr_dspy.config.code import load_check, load_function, load_named
+from clr_dspy.config.lms import build_lms
+from clr_dspy.datasets import Data, FieldSpec
+from clr_dspy.errors import ConfigError
+from clr_dspy.evals.cases import read_for
+from clr_dspy.evals.log import RunLog
+from clr_dspy.evals.program import Metric, Program, within
+from clr_dspy.evals.scoring import plan_of
+from clr_dspy.module import CLRModule, Verifier
+from clr_dspy.planning import Policy
+from clr_dspy.signatures import task_signature
+
+# Stands for the default model, to tell what the user set from what comes with that default.
+_UNNAMED = "unnamed/model"
+_SIGNATURE = "question -> answer"
+
+
+class Subject(NamedTuple):
+    """`lm` is to be the configured LM while the program runs, if the flags name one for it."""
+
+    config: Config
+    program: dspy.Module
+    metric: Metric | None
+    data: Data
+    lm: dspy.BaseLM | None = None
+
+
+def subject_of(args: argparse.Namespace) -> Subject:
+    """The data is read before any model is built, so that a bad file costs no download."""
+    if args.program and args.solutions_column:
+        raise ConfigError("--solutions-column checks given solutions, so it takes no --program")
+    given = load_config(args.config, default_model=_UNNAMED, **options.flags(args))
+    if args.reuse and not args.program:
+        _inherit(args, given)
+    if args.solutions_column and given.solver[0].model == _UNNAMED and args.falsifier_model:
+        args.model, args.api_base = args.falsifier_model, args.falsifier_api_base
+    metric = load_function(args.metric) if args.metric else None
+    if args.program:
+        return _users_program(args, given, metric)
+
+    config = options.settings(args)
+    options.start_dspy(config)
+    signature, vote_on = args.signature or _SIGNATURE, args.vote_on and args.vote_on.replace(",", " ").split()
+    data = _read(args, Program(CLRModule(signature, vote_on=vote_on), metric))
+    if not args.solutions_column:
+        return Subject(config, config.clr(signature, notify=note, vote_on=vote_on), metric, data)
+    clr = config.clr(signature, notify=note, vote_on=vote_on)
+    verifier = Verifier(
+        signature,
+        clr.m,
+        vote_on=vote_on,
+        template=clr.template,
+        checks=clr.checks,
+        falsifier_lm=config.falsify and (clr.falsifier_lms or clr.solver_lms),
+        extractor_lm=clr.solver_lms,
+    )
+    longest = max(len(problem.solutions) for problem in data.problems)
+    k = min(config.k, longest) if args.k or "k" in given.model_fields_set else longest
+    verifier.policy = Policy(**{**dict(clr.policy), "k": max(k, 1)})
+    return Subject(config, verifier, metric, data)
+
+
+def _inherit(args: argparse.Namespace, given: Config) -> None:
+    """With `--from`, the size of the run is the earlier one's unless it is set: a default K would pay for more."""
+    plan = plan_of(RunLog(args.reuse))
+    for name in {"k", "m"} - given.model_fields_set:
+        setattr(args, name, getattr(plan.policy, name))
+    for name in {"repeats", "baseline"} - given.eval.model_fields_set:
+        setattr(args, name, getattr(plan, name))
+
+
+def _users_program(args: argparse.Namespace, given: Config, metric: Metric | None) -> Subject:
+    """The program keeps its own models and settings, but for those that the flags or the config name."""
+    if unusable := given.model_fields_set & {"template", "falsify"} or args.vote_on:
+        name = "vote_on" if isinstance(unusable, str) else min(unusable)
+        raise ConfigError(f"'{name}' is chosen when a module is made, so set it in the program's file")
+    named = [model for model in (*given.solver, *given.falsifier) if model.model != _UNNAMED]
+    config = given.model_copy(
+        update={
+            role: [model for model in getattr(given, role) if model in named]
+            for role in ("solver", "falsifier")
+        }
+    )
+    if len(config.falsifier) < len(given.falsifier) or len(given.solver[0].model_fields_set) > 1 > len(
+        config.solver
+    ):
+        raise ConfigError("name the model that these settings are for, with --model or --falsifier-model")
+    options.start_dspy(config)
+    program = load_named(args.program)
+    if callable(program) and not isinstance(program, dspy.Module):
+        try:
+            program = program()
+        except TypeError as error:
+            raise ConfigError(
+                f"{args.program} must be a dspy.Module, or make one with no arguments: {error}"
+            ) from None
+    data = _read(args, Program(program, metric))
+    solvers, falsifiers = (
+        build_lms(models, config.cache, note) for models in (config.solver, config.falsifier)
+    )
+    for clr in within(program, CLRModule):
+        changes = {
+            name: getattr(config, name) for name in config.model_fields_set & Policy.model_fields.keys()
+        }
+        clr.policy = Policy(**{**dict(clr.policy), **changes})
+        clr.checks = list(dict.fromkeys([*clr.checks, *map(load_check, config.checks)]))
+        for name, lms in (("solver_lms", solvers), ("falsifier_lms", falsifiers)):
+            if lms:
+                setattr(clr, name, lms)
+    if not config.cache:
+        dspy.cache.enable_disk_cache = dspy.cache.enable_memory_cache = False
+    return Subject(config, program, metric, data, solvers[0] if solvers else None)
+
+
+def _read(args: argparse.Namespace, program: Program) -> Data:
+    names = ("question_column", "answer_column", "id_column", "limit", "solutions_column")
+    reading: dict[str, Any] = {name: getattr(args, name) for name in names}
+    if args.program and args.signature:
+        fields = task_signature(args.signature).input_fields
+        reading["inputs"] = {
+            name: FieldSpec(field.annotation, field.is_required()) for name, field in fields.items()
+        }
+    data = read_for(program, args.data, **reading)
+    note(data.columns)
+    return data

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import dspy
@@ -63,34 +63,52 @@ class Watcher:
         with _inner_adapter(lm) as adapter:
             return await adapter.acall(*_journalled(lm, lm_kwargs), *args, **kwargs)
 
+    def __getattr__(self, name: str) -> Any:
+        """Users' code may ask the configured adapter to format or parse."""
+        with _inner_adapter(None) as adapter:
+            return getattr(adapter, name)
+
 
 @contextmanager
-def watching(journal: Journal, config: dict[str, Any] | None = None) -> Iterator[None]:
-    """Send the calls of every `dspy.Predict` to the journal, with these settings added."""
+def watching(
+    journal: Journal, config: dict[str, Any] | None = None, swaps: dict[Any, Any] | None = None
+) -> Iterator[None]:
+    """Send the calls of every `dspy.Predict` to the journal, with these settings added and these LMs swapped."""
     adapters, adapter = dspy.settings.get("clr_adapters", ()), dspy.settings.adapter
     with dspy.context(
         adapter=Watcher(),
         clr_adapters=adapters if type(adapter) is Watcher else (*adapters, adapter),
         clr_config=config or {},
+        clr_swaps=swaps or {},
         clr_journal=journal,
         usage_tracker=Bypassed(journal, dspy.settings.usage_tracker),
     ):
         yield
 
 
+def still_watching() -> AbstractContextManager[Any]:
+    """Go on watching where the user's code has set an adapter of its own."""
+    adapters, adapter = dspy.settings.get("clr_adapters"), dspy.settings.adapter
+    if not adapters or isinstance(adapter, Watcher):
+        return nullcontext()
+    watched: AbstractContextManager[Any] = dspy.context(adapter=Watcher(), clr_adapters=(*adapters, adapter))
+    return watched
+
+
 @contextmanager
 def _inner_adapter(lm: Any) -> Iterator[Any]:
-    *outer, adapter = dspy.settings.clr_adapters
+    *outer, adapter = dspy.settings.get("clr_adapters") or [None]
     if isinstance(lm, StandIn) and not isinstance(lm, _JournalledLM):
         adapter = prompt_adapter(adapter)
-    with dspy.context(clr_adapters=tuple(outer)):
-        yield adapter or dspy.XMLAdapter(use_native_function_calling=True)
+    adapter = adapter or dspy.XMLAdapter(use_native_function_calling=True)
+    with dspy.context(adapter=adapter, clr_adapters=tuple(outer)):
+        yield adapter
 
 
 def _journalled(lm: Any, config: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     if isinstance(lm, StandIn):
         return lm, config
-    config = {**config, **dspy.settings.clr_config}
+    lm, config = dspy.settings.clr_swaps.get(lm, lm), {**config, **dspy.settings.clr_config}
     asked = {**lm.kwargs, **config}
     rollout = dspy.settings.clr_journal.scoped(asked.get("rollout_id"))
     sample = sample_config(lm, config, rollout, "program", 0) | dict.fromkeys(OWN_PRICES)

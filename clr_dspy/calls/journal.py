@@ -25,6 +25,7 @@ OnInterrupt = Callable[[Call], None] | None
 TraceEntry = tuple[dspy.Predict, dict[str, Any], dspy.Prediction]
 
 _TRACE_SIZE = 1_000_000
+_CANCELLED = "the time ran out or the question was ended; the provider may still bill this call"
 
 
 class OutOfCallsError(CLRError):
@@ -45,6 +46,9 @@ class Bypassed:
         )
         if self.tracker is not None:
             self.tracker.add_usage(model, usage)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Bypassed":
+        return self  # `dspy.Parallel` copies the tracker for each thread.
 
 
 class Journal:
@@ -157,10 +161,12 @@ class SampleJournal(Journal):
         place, task = len(self.calls), asyncio.current_task()
         assert task
         self.calls.append(Call(stage=self.stage, index=self.index, model=lm.model))
-        self.fail("cancelled", "the time budget ran out; the provider may still bill this call")
+        self.fail("cancelled", _CANCELLED)  # Stands until the call ends.
 
         def keep(call: Call) -> None:
-            self.calls[place] = call.model_copy(update={"failure": self.calls[place].failure})
+            if (failure := call.failure) and failure.cause == "cancelled" and failure.kind != "unsent":
+                call = call.model_copy(update={"failure": failure.model_copy(update={"message": _CANCELLED})})
+            self.calls[place] = call
             if interrupted:
                 interrupted(call)
 

@@ -24,7 +24,8 @@ def arithmetic(inputs: Mapping[str, Any], candidate: Candidate) -> list[Verdict]
     units, or in a problem about modular arithmetic, other bases or operators of its own.
     """
     reasons = [_objection(claim.text) for claim in candidate.claims]
-    if any(reasons) and not _is_ordinary("\n".join(map(str, inputs.values()))):
+    problem = [getattr(inputs, "instructions", ""), *inputs.values()]
+    if any(reasons) and not _is_ordinary("\n".join(map(str, problem))):
         return [Verdict(status="unchecked") for _ in reasons]
     return [
         Verdict(status="refuted", reason=reason, source="arithmetic")

@@ -1,7 +1,6 @@
 """What every module shares: settings that travel with its parameters, and the way from inputs to an answer."""
 
 import asyncio
-import copy
 import warnings
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
@@ -166,7 +165,8 @@ class Base(dspy.Module):  # type: ignore[misc]
 
     def __copy__(self) -> Self:
         # A shallow copy would share the predictors, and with them every setting.
-        return copy.deepcopy(self)
+        twin: Self = self.deepcopy()
+        return twin
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
         job = self._job(inputs, None)
@@ -191,7 +191,9 @@ class Base(dspy.Module):  # type: ignore[misc]
         config = {**self.solve.config, **question.config}
         warn_if_greedy(solver_roles(self), config, self.policy.k)
         needs_claims = bool(setup.checks) or "falsify" in question.roles
-        solver = ModuleSolver(question, setup.task, self.solver, self.solve.lms, config, needs_claims)
+        solver = ModuleSolver(
+            question, setup.task, self.solver, self.solve.lms, self.solve.lm, config, needs_claims
+        )
         return self._job_of(question, solver, self.policy)
 
     def _job_of(self, question: Question, solver: Solver, policy: Policy) -> Job:
@@ -200,6 +202,7 @@ class Base(dspy.Module):  # type: ignore[misc]
             raise ConfigError("this module was saved without its judge_lm; assign to its judge_lms")
         if budget.dollars is not None:
             require_prices(known_lms(self))
+        no_model = bool(policy.m) and "falsify" not in question.roles
         journal = QuestionJournal(
             question.rollout,
             budget,
@@ -207,7 +210,6 @@ class Base(dspy.Module):  # type: ignore[misc]
             check_calls=(MAX_STEPS if setup.tools else 1) * ("falsify" in question.roles),
             in_threads=setup.key is not None,
         )
-        no_model = bool(policy.m) and "falsify" not in question.roles
         stages = Stages(
             solver=Checked(solver, question, setup.checks, no_model) if setup.checks or no_model else solver,
             falsifier=ToolFalsifier(question, setup.tools) if setup.tools else question.falsify,
@@ -278,12 +280,12 @@ def lms_for(own: Carrier, argument: str, partner: Carrier | None = None) -> list
 
 
 def solver_roles(module: Base) -> list[Role]:
-    """The predictors of the user's solver. One with an LM of its own keeps it."""
-    others = module.solve.lms or list(filter(None, [dspy.settings.lm]))
-    return [
-        Role(predictor, [predictor.lm] if predictor.lm else others)
-        for predictor in module.solver.predictors()
-    ]
+    """The predictors of the user's solver. One with an LM that the others do not share keeps it."""
+    passed, roles = module.solve.lms, []
+    for predictor in module.solver.predictors():
+        own = None if passed and predictor.lm is module.solve.lm else predictor.lm
+        roles.append(Role(predictor, [own] if own else passed or list(filter(None, [dspy.settings.lm]))))
+    return roles
 
 
 def known_lms(module: Base) -> list[dspy.BaseLM]:

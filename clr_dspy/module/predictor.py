@@ -1,22 +1,22 @@
 """The parameters of a module. They carry its settings, since DSPy saves parameters and nothing else."""
 
 import copy
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from types import MethodType
 from typing import Any, Self
 
 import dspy
 from dspy.predict.parameter import Parameter
 
+from clr_dspy.calls.adapters import still_watching
 from clr_dspy.errors import ConfigError
 from clr_dspy.module.lms import StoredLM, whereabouts, without_secrets
 from clr_dspy.module.setup import STATE_VERSION, SavedSetup, Setup, StoredSignature
 from clr_dspy.settings import Settings
 from clr_dspy.signatures import demos_for
 from clr_dspy.signatures.build import Signature
-
-# `Predict.load_state` would set any attribute that a file names, `config` with its address included.
-_LOADED = ("signature", "demos", "traces", "train", "fields")
 
 
 class Absent(Settings):
@@ -115,10 +115,11 @@ class CarrierPredict(Carrier):
         return {**super(Carrier, bare).dump_state(json_mode), **super().dump_state()}
 
     def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> Self:
-        lm = super().load_state(state).lm
-        super(Carrier, self).load_state(
-            {**{name: state[name] for name in _LOADED if name in state}, "lm": None}
-        )
+        # The user's own predictor also takes a state that was saved before it became part of a solver.
+        lm = super().load_state(state).lm if "clr" in state or isinstance(self, StagePredict) else self.lm
+        # `Predict.load_state` would set any attribute that a file names, `config` with its address included.
+        known = {*self.dump_state(json_mode=False), "fields"} - {"clr"}
+        super(Carrier, self).load_state({**{name: state[name] for name in known & state.keys()}, "lm": None})
         self.lm = lm
         return self
 
@@ -145,15 +146,19 @@ def held(value: Any, seen: dict[int, Any] | None = None) -> Any:
     """A copy of the user's module that its holder can tune and save.
 
     DSPy hides a tuned module from its parent's optimisers and `save`, so the copy is marked as untuned. Only
-    modules are copied: tools, connections and the like stay shared with the original.
+    modules and their methods are copied: other tools, connections and the like stay shared with the original.
     """
     seen = {} if seen is None else seen
     if type(value) in (list, tuple, dict):
         items = list(value.values() if isinstance(value, dict) else value)
-        if not any(isinstance(item, dspy.Module) for item in items):
+        copies = [held(item, seen) if callable(item) else item for item in items]
+        if all(map(operator.is_, items, copies)):
             return value
-        copies = [held(item, seen) for item in items]
         return dict(zip(value, copies, strict=True)) if isinstance(value, dict) else type(value)(copies)
+    if isinstance(value, MethodType) and id(value.__self__) in seen:
+        return MethodType(value.__func__, seen[id(value.__self__)])
+    if isinstance(value, dspy.Tool) and (function := held(value.func, seen)) is not value.func:
+        return value.model_copy(update={"func": function})
     if isinstance(value, dspy.Module) and id(value) not in seen:
         plain = isinstance(value, dspy.Predict) and not isinstance(value, Carrier)
         twin = seen[id(value)] = _new_carrier(type(value)) if plain else object.__new__(type(value))
@@ -170,12 +175,22 @@ def _new_carrier(kind: type) -> Any:
 
 @cache
 def _carrying(kind: type) -> type:
-    """A user's kind of predictor, made to keep secrets. It pickles by way of the user's own class."""
+    """A user's kind of predictor, made to keep secrets, and to reach the journal under any adapter."""
 
-    def reduce(self: Any, protocol: int) -> tuple[Any, ...]:
-        return _new_carrier, (kind,), self.__getstate__()
+    class Held(CarrierPredict, kind):  # type: ignore[misc]
+        def __call__(self, *args: Any, **kwargs: Any) -> Any:
+            with still_watching():
+                return super().__call__(*args, **kwargs)
 
-    return type(kind)(kind.__name__, (CarrierPredict, kind), {"__reduce_ex__": reduce})
+        async def acall(self, *args: Any, **kwargs: Any) -> Any:
+            with still_watching():
+                return await super().acall(*args, **kwargs)
+
+        def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+            return _new_carrier, (kind,), self.__getstate__()
+
+    Held.__name__ = kind.__name__
+    return Held
 
 
 def _saved_stage(state: dict[str, Any]) -> SavedStage:

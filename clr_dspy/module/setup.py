@@ -9,6 +9,7 @@ import dspy
 
 from clr_dspy.calls.internals import get_annotation_name
 from clr_dspy.errors import ConfigError
+from clr_dspy.module.sealed import Sealed
 from clr_dspy.planning import Policy
 from clr_dspy.settings import Settings
 from clr_dspy.signatures import Template
@@ -53,6 +54,13 @@ class Setup:
                 raise ConfigError(f"{name} must be a function, not {type(function).__name__}")
         object.__setattr__(self, "checks", _functions(self.checks, "checks"))
         object.__setattr__(self, "tools", _tools(self.tools))
+        for given, name in (
+            (self.tools, "tool_results"),
+            (self.tools, "tool_calls"),
+            (self.judge_lm, "given_answers"),
+        ):
+            if given and name in self.task.input_fields:
+                raise ConfigError(f"the field name '{name}' is reserved; rename it in your signature")
         if self.aggregate is not None and self.judge_lm:
             raise ConfigError(
                 "aggregate forms its own groups, so a judge would be paid in vain; pass only one"
@@ -101,7 +109,8 @@ class Setup:
         return replace(self, policy=saved.policy, template=saved.template)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "task": StoredSignature(self.task)}
+        code = {name: Sealed(given, self) for name in ("checks", "tools") if (given := getattr(self, name))}
+        return {**vars(self), **code, "task": StoredSignature(self.task)}
 
 
 def _functions(given: Any, name: str) -> tuple[Any, ...]:

@@ -11,6 +11,7 @@ from clr_dspy.errors import ConfigError
 from clr_dspy.module.base import Base, lms_of
 from clr_dspy.module.lms import LMs, lm_list
 from clr_dspy.module.predictor import Carrier, StagePredict, held
+from clr_dspy.module.sealed import Sealed
 from clr_dspy.module.setup import Setup, voted_fields
 from clr_dspy.planning import Budget, Policy, Stop
 from clr_dspy.signatures import Template, load_template, solve_signature, task_signature
@@ -32,10 +33,8 @@ class Voter(Base):
         if solver is None:
             signature = solve_signature(task, template, m, setup.vote_on)
             self.solve = StagePredict(signature, template.solve.examples, lms, setup)
-        elif not isinstance(solver, dspy.Module):
-            raise ConfigError("solver must be a dspy.Module, such as dspy.ChainOfThought(signature)")
         else:
-            self.solve, self.solver = Carrier(lms, replace(setup, solver=True)), held(solver)
+            self.solve, self.solver = Carrier(lms, replace(setup, solver=True)), solver
             # A solver that was bound to one LM lends it to the other stages, as the configured LM would.
             bound = {predictor.lm for predictor in self.solver.predictors()}
             self.solve.lm = bound.pop() if len(bound) == 1 else None
@@ -45,6 +44,23 @@ class Voter(Base):
                 )
                 self.extract.lm = self.solve.lm
         self.judge_lms = judge_lm
+
+    @property
+    def solver(self) -> Any:
+        """This module's own copy of the user's solver, or None for the built-in one."""
+        return vars(self).get("solver")
+
+    @solver.setter
+    def solver(self, solver: dspy.Module) -> None:
+        if not self._setup.solver:
+            raise ConfigError("this module has the built-in solver; make a new one to pass your own")
+        if not isinstance(solver, dspy.Module):
+            raise ConfigError("solver must be a dspy.Module, such as dspy.ChainOfThought(signature)")
+        vars(self)["solver"] = held(solver)  # DSPy looks for parameters there.
+
+    def __getstate__(self) -> dict[str, Any]:
+        sealed = {"solver": Sealed(self.solver, self._setup)} if self.solver else {}
+        return {**super().__getstate__(), **sealed}
 
     @property
     def k(self) -> int:
@@ -128,12 +144,12 @@ class CLRModule(Voter):
 
     def baseline(self) -> "SelfConsistency":
         """The fair comparison: a majority vote over 2K plain solves by the same solver, stopped the same way."""
-        shared = {name: getattr(self, name) for name in ("vote_on", "template", "key", "checks")}
-        solver = vars(self).get("solver")
-        plain = SelfConsistency(self.task, solver=solver, judge_lm=self.judge_lms or None, **shared)
+        shared = {name: getattr(self, name) for name in ("vote_on", "template", "key", "solver", "checks")}
+        plain = SelfConsistency(self.task, judge_lm=self.judge_lms or None, **shared)
         plain.policy = self.policy.model_copy(update={"k": 2 * self.k, "m": 0})
-        for name in ("lms", "lm", "absent", "config"):
+        for name in ("lms", "lm", "absent"):
             setattr(plain.solve, name, getattr(self.solve, name))
+        plain.solve.config = dict(self.solve.config)
         return plain
 
 

@@ -1,9 +1,9 @@
 """The settings that decide which calls are made and how they are counted, and the form of a plan."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from clr_dspy.settings import Settings
 from clr_dspy.voting import MAX_EXPONENT, Unreadable
@@ -26,7 +26,7 @@ class Budget(Settings):
 class Policy(Settings):
     """`m=0` is plain voting: no claims and no checks."""
 
-    k: int = Field(default=32, ge=1, le=MAX_K, strict=True)
+    k: int = Field(default=32, ge=1, strict=True)
     m: int = Field(default=5, ge=0, le=MAX_M, strict=True)
     exponent: float | None = Field(default=None, ge=0, le=MAX_EXPONENT)
     unreadable: Unreadable = "survives"
@@ -34,6 +34,13 @@ class Policy(Settings):
     risk: float = Field(default=0.01, gt=0, lt=1)
     budget: Budget = Budget()
     abstain_below: float | None = Field(default=None, ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _within_limit(self) -> Self:
+        most = MAX_K if self.m else 2 * MAX_K  # A baseline draws 2K samples.
+        if self.k > most:
+            raise ValueError(f"k: Input should be less than or equal to {most}")
+        return self
 
 
 class Wave(NamedTuple):

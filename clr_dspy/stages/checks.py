@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import dspy
+
 from clr_dspy.calls.adapters import run_users, watching
 from clr_dspy.calls.journal import current
 from clr_dspy.records import BY_CHECKS, Candidate, Verdict
@@ -12,6 +14,12 @@ from clr_dspy.stages.model import Question
 from clr_dspy.stages.users import described, name_of
 
 Check = Callable[[dict[str, Any], Candidate], Any]
+
+
+class Inputs(dict[str, Any]):
+    """What a check is given: the question's inputs, and the task's own `instructions`."""
+
+    instructions = ""
 
 
 @dataclass(frozen=True)
@@ -30,23 +38,28 @@ class Checked:
         current().stage = "falsify"  # The label of any call that a check makes.
         for check in self.checks:
             candidate = await self._apply(check, candidate)
+            if current().refused:  # The budget cut a check short, so it can neither pass nor fail.
+                current().error = None
+                return None
             if candidate.rejected_by:
                 return candidate
         return _marked(candidate, Verdict(status="unchecked", source=BY_CHECKS)) if self.final else candidate
 
     async def _apply(self, check: Check, candidate: Candidate) -> Candidate:
-        journal, name = current(), name_of(check)
+        journal, name, inputs = current(), name_of(check), Inputs(self.question.inputs)
+        inputs.instructions = self.question.briefing
         try:
-            with watching(journal):
-                said = await run_users(
-                    partial(check, dict(self.question.inputs), candidate), self.question.loop
-                )
-            listed = isinstance(said, list | tuple)
+            with watching(journal), dspy.context(trace=[]):  # Its calls are no examples for an optimiser.
+                said = await run_users(partial(check, inputs, candidate), self.question.loop)
+            listed = isinstance(said, list | tuple) or getattr(said, "ndim", 0) == 1
+            if listed and not candidate.claims:  # As in a baseline.
+                return candidate
             if listed and len(said) not in (len(candidate.claims), len(candidate.verdicts)):
                 raise ValueError(f"it returned {len(said)} verdicts for {len(candidate.claims)} claims")
         except Exception as error:
             journal.error = error
-            journal.warn(f"the check '{name}' raised, which counts as False: {described(error)}")
+            if not journal.refused:
+                journal.warn(f"the check '{name}' raised, which counts as False: {described(error)}")
             return _rejected(candidate, name, f"raised {described(error)}")
         if not listed:
             objection = _objection(said, name)

@@ -1,7 +1,9 @@
 """The judge: one call that says which of the distinct answers mean the same."""
 
+import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -42,13 +44,14 @@ class Judge:
         if len(groups) < 2:
             return groups
         judging = replace(self.question, roles={"judge": Role(dspy.Predict(self._signature()), self.lms)})
-        shown = numbered(" ".join(str(answers[group[0]]).split()) for group in groups)
+        shown = numbered(_one_line(answers[group[0]]) for group in groups)
         ask = partial(judging.ask, "judge", partial(_read, len(groups)), 0, given_answers=shown)
         sets: list[list[int]] | None = None
 
         async def job() -> None:
             nonlocal sets
-            sets = await self.journal.step("judge", 0, 1, ask)
+            with suppress(dspy.LMError):  # Even a bad key: the vote was paid for, and the call has the cause.
+                sets = await self.journal.step("judge", 0, 1, ask)
 
         if not (exhausted(self.journal.budget, self.journal.spent()) or self.journal.out_of_time):
             await self.journal.together([job()])
@@ -68,6 +71,12 @@ class Judge:
         }
         signature: Signature = dspy.make_signature(fields, _INSTRUCTIONS, signature_name="Judge")
         return signature
+
+
+def _one_line(answer: Any) -> str:
+    """Line breaks and indentation stay visible, since they can tell two programs apart."""
+    text = str(answer).strip()
+    return json.dumps(text, ensure_ascii=False) if len(text.splitlines()) > 1 else text
 
 
 def _read(count: int, reply: str, truncated: bool) -> tuple[list[list[int]], dict[str, Any]]:

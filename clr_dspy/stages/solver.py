@@ -26,26 +26,36 @@ _VALUE_CHARS = 20_000
 class ModuleSolver:
     """Runs the module once for a sample, then has its claims extracted if it stated none.
 
-    `lms` take turns as the configured LM. `needs_claims` is false when nothing would look at them.
+    `lms` take turns as the configured LM, and in place of `outranked`, which `set_lm` gave to the whole module.
+    `needs_claims` is false when nothing would look at the claims.
     """
 
     question: Question
     task: Signature
     module: dspy.Module
     lms: Sequence[dspy.BaseLM]
+    outranked: dspy.BaseLM | None
     config: dict[str, Any]
     needs_claims: bool
 
     async def __call__(self, index: int) -> Candidate | None:
         journal, question = current(), self.question
         try:
-            solution = self._read(await self._run(journal), journal)
+            prediction = await self._run(journal)
+            solution = self._read(prediction, journal)
         except Exception as error:
             journal.error = error
             journal.fail("unreadable", f"the solver raised {described(error)}")
             return None
-        if journal.refused or (journal.calls and journal.calls[-1].failure):
+        if journal.refused or (
+            journal.calls and journal.calls[-1].failure and not self._is_backed(prediction)
+        ):
             return None  # The module caught the fault, so its answer may be a stopgap.
+        if not journal.calls and self.module.predictors():
+            journal.warn(
+                "no call of the solver was seen; those made on bare threads or straight to an LM are neither "
+                "counted nor kept apart as samples"
+            )
         if solution.claims or not question.m:
             return solution.candidate(index, question)
         source = BY_BUDGET if self.needs_claims else BY_CHECKS
@@ -66,8 +76,15 @@ class ModuleSolver:
                 inputs[name] = dspy.History(messages=list(value.messages))
         call = self.module.acall if _is_async(self.module, caller_is=bool(loop)) else self.module
         lm = self.lms[journal.index % len(self.lms)] if self.lms else dspy.settings.lm
-        with dspy.context(lm=lm), watching(journal, self.config):
+        with dspy.context(lm=lm), watching(journal, self.config, {self.outranked: lm} if self.lms else None):
             return await run_users(lambda: call(**inputs), loop)
+
+    def _is_backed(self, prediction: Any) -> bool:
+        """Whether the answer is what a whole reply said, as where a best-of-N or a vote outlived a lost call."""
+        said = {_text(value) for _, _, outputs in current().trace for value in outputs.values()}
+        return isinstance(prediction.get("clr"), Result) or all(
+            _text(prediction[name]) in said for name in self.question.vote_on
+        )
 
     def _read(self, prediction: Any, journal: SampleJournal) -> Solution:
         if not isinstance(prediction, dspy.Example | Mapping):
@@ -80,11 +97,13 @@ class ModuleSolver:
             if absent or (isinstance(given[name], str) and not given[name].strip()):
                 raise DataError(f"the solver's '{name}' is empty")
         claims = given.get("claims")
+        if isinstance(claims, list | tuple):
+            claims = [claim for claim in claims if str(claim).strip()]
         if not claims and isinstance(vote := given.get("clr"), Result):
             claims = vote.candidates[vote.groups[0].members[0]].claims
         unseen = {name: value for name, value in given.items() if name not in (*fields, "claims", "clr")}
         return Solution(
-            _reasoning(self.question.inputs, journal.trace, unseen),
+            _reasoning(self.question.inputs, _in_order(journal.trace, self.module), unseen),
             {name: given.get(name) for name in fields},
             claims_in(claims or [], "the solver's claims") if self.question.m else None,
         )
@@ -92,10 +111,21 @@ class ModuleSolver:
 
 def _is_async(module: dspy.Module, caller_is: bool) -> bool:
     """Whether to use `aforward`. One inherited from above the class that wrote `forward` would do other work."""
-    for kind in type(module).__mro__:
-        if has := vars(kind).keys() & {"forward", "aforward"}:
+    for owner in (module, *type(module).__mro__):
+        if has := vars(owner).keys() & {"forward", "aforward"}:
             return "aforward" in has and (caller_is or not hasattr(type(module), "forward"))
     return False
+
+
+def _in_order(trace: Sequence[TraceEntry], module: dspy.Module) -> list[TraceEntry]:
+    """By predictor as declared, shorter prompts first. The order of replies would make a rerun a new prompt."""
+    places = {predictor.signature: place for place, predictor in enumerate(module.predictors())}
+
+    def rank(entry: TraceEntry) -> tuple[int, int, list[str], list[str]]:
+        inputs, outputs = ([_text(value) for _, value in _values(part)] for part in entry[1:])
+        return places.get(entry[0].signature, len(places)), sum(map(len, inputs)), inputs, outputs
+
+    return sorted(trace, key=rank) if len(trace) > 1 else list(trace)
 
 
 def _reasoning(inputs: dict[str, Any], trace: Sequence[TraceEntry], extras: dict[str, Any]) -> str:

@@ -87,7 +87,7 @@ class ToolFalsifier:
             try:
                 if name not in tools:
                     raise LookupError(f"the tools are {', '.join(tools)}")
-                with watching(current()):
+                with watching(current()), dspy.context(trace=[]):
                     outcome = f"returned {await self._run(tools[name], args)}"
             except Exception as error:
                 outcome = f"failed with {described(error)}"
@@ -95,9 +95,10 @@ class ToolFalsifier:
         return results
 
     async def _run(self, tool: dspy.Tool, args: dict[str, Any]) -> Any:
-        # `acall` takes both kinds of function, but would run a blocking one on the caller's loop.
-        is_async = inspect.iscoroutinefunction(tool.func)
-        return await run_users(lambda: tool.acall(**args), self.question.loop if is_async else None)
+        if any(map(inspect.iscoroutinefunction, (tool.func, type(tool.func).__call__))):
+            return await run_users(lambda: tool.acall(**args), self.question.loop)
+        with dspy.context(allow_tool_async_sync_conversion=True):  # A plain function may return a coroutine.
+            return await run_users(lambda: tool(**args), self.question.loop)
 
 
 def _read(count: int, reply: str, truncated: bool) -> tuple[Verdicts | str, dict[str, Any]]:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from clr_dspy.calls.keys import redacted
+from clr_dspy.records import BY_BUDGET, BY_CHECKS, BY_MODEL
 from clr_dspy.voting import Key
 
 _MESSAGE_CHARS = 300
@@ -12,7 +13,8 @@ _MESSAGE_CHARS = 300
 
 def name_of(function: Any) -> str:
     inner = getattr(function, "func", function)  # A `functools.partial` has no name of its own.
-    return str(getattr(inner, "__name__", type(inner).__name__))
+    name = str(getattr(inner, "__name__", type(inner).__name__))
+    return f"{name}()" if name in (BY_MODEL, BY_CHECKS, BY_BUDGET) else name
 
 
 def described(error: BaseException) -> str:

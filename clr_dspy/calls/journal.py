@@ -25,6 +25,7 @@ OnInterrupt = Callable[[Call], None] | None
 TraceEntry = tuple[dspy.Predict, dict[str, Any], dspy.Prediction]
 
 _TRACE_SIZE = 1_000_000
+_OUT_OF_CALLS = "the sample needed more calls than the budget left for it"
 _CANCELLED = "the time ran out or the question was ended; the provider may still bill this call"
 
 
@@ -140,6 +141,8 @@ class SampleJournal(Journal):
                 task.cancel()
         if self._fatal:  # The user's code may have caught it.
             raise self._fatal
+        if self.refused and value is None:
+            self.fail("unreadable", _OUT_OF_CALLS)
         return value
 
     async def send(
@@ -157,7 +160,7 @@ class SampleJournal(Journal):
             raise self._fatal
         if self.calls_left < 1:
             self.refused = True
-            raise OutOfCallsError("the sample needed more calls than the budget left for it")
+            raise OutOfCallsError(_OUT_OF_CALLS)
         place, task = len(self.calls), asyncio.current_task()
         assert task
         self.calls.append(Call(stage=self.stage, index=self.index, model=lm.model))

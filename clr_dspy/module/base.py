@@ -144,9 +144,10 @@ class Base(dspy.Module):  # type: ignore[misc]
         if extract:
             # A user's solver may bring its own LMs, so that only the falsifier's is known.
             partner = solve if solve and (solve.lms or dspy.settings.lm or not falsify) else falsify
-            roles["solve"] = Role(
-                extract, lms_for(extract, "solver_lm" if solve else "extractor_lm", partner)
-            )
+            # Checks alone, on claims that are given, need no LM.
+            if falsify or dspy.settings.lm or any(part.lms or part.lm for part in (extract, partner) if part):
+                argument = "solver_lm" if solve else "extractor_lm"
+                roles["solve"] = Role(extract, lms_for(extract, argument, partner))
         elif isinstance(solve, dspy.Predict):
             roles["solve"] = Role(solve, lms_for(solve, "solver_lm"))
         return dict(sorted(roles.items(), reverse=True))

@@ -6,7 +6,7 @@ from typing import Any
 
 import dspy
 
-from clr_dspy.errors import DataError
+from clr_dspy.errors import ConfigError, DataError
 from clr_dspy.planning.policy import MAX_K
 from clr_dspy.records import Candidate, Claim, Result
 from clr_dspy.replies import numbered, read_claims
@@ -53,6 +53,8 @@ class GivenSolver:
 
 async def extract(question: Question, solution: Solution, index: int) -> Candidate | None:
     """Have the model read a solution's claims, and its outputs if those are not known."""
+    if "solve" not in question.roles:
+        raise ConfigError("no LM is configured to extract the claims: call dspy.configure(lm=dspy.LM(...))")
     signature = question.roles["solve"].predictor.signature
 
     def read(reply: str, truncated: bool) -> tuple[Candidate, dict[str, Any]]:

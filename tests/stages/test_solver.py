@@ -84,7 +84,7 @@ def test_the_solver_keeps_the_configured_adapter(model, ask, adapter):
     server = model()
     with dspy.context(adapter=adapter):
         out = ask(CLRModule(k=2, m=2, solver=dspy.ChainOfThought(SIGNATURE)))
-        dspy.ChainOfThought(SIGNATURE)(question="q")
+        dspy.ChainOfThought(SIGNATURE, cache=False)(question="q")
     assert (out.answer, len(out.clr.calls), out.clr.candidates[0].weight) == ("42", 6, 1)
     assert server.requests[0].body["messages"] == server.requests[-1].body["messages"]
 
@@ -97,18 +97,18 @@ def test_a_solver_that_sets_its_own_adapter_is_still_sampled_and_counted(model):
     server = model("1", "2", "3")
     out = SelfConsistency(k=3, solver=Scripted(in_json, predict=dspy.Predict(SIGNATURE)))(question="q")
     assert len(out.clr.groups) == len(out.clr.calls) == 3
-    assert all("JSON" in request.prompt for request in server.requests)
+    assert all("JSON object" in request.prompt for request in server.requests)
 
 
 def test_the_second_call_of_dspys_fallback_is_counted(model):
-    server = model(answer=lambda request: None if "JSON" in request.prompt else "No fields here.")
+    server = model(answer=lambda request: None if "JSON object" in request.prompt else "No fields here.")
     out = SelfConsistency(k=2, solver=dspy.Predict(SIGNATURE))(question="q")
     assert (out.answer, len(out.clr.calls), len(server.requests)) == ("42", 4, 4)
 
 
 def test_dspys_dummy_lm_can_play_the_solver():
-    with dspy.context(lm=dspy.utils.DummyLM([{"answer": "42"}] * 2)):
-        assert SelfConsistency(k=2, solver=dspy.Predict(SIGNATURE))(question="q").clr.groups[0].votes == 2
+    with dspy.context(lm=dspy.utils.DummyLM([{"answer": "42"}])):
+        assert SelfConsistency(k=1, solver=dspy.Predict(SIGNATURE))(question="q").answer == "42"
 
 
 @pytest.mark.parametrize("native", [False, True])

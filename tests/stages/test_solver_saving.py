@@ -124,9 +124,9 @@ class Program(dspy.Module):
         return self
 
 
-@pytest.mark.filterwarnings("ignore::clr_dspy.CLRWarning")
 def test_checks_and_tools_that_are_methods_of_the_program_stay_its_methods(serve):
-    loaded = pickle.loads(cloudpickle.dumps(Program(serve().lm(engine="auto"))))
+    with pytest.warns(CLRWarning, match="without the secrets"):
+        loaded = pickle.loads(cloudpickle.dumps(Program(serve().lm(engine="auto"))))
     assert loaded.clr.checks[0]() is loaded.clr.solver.tools["look_up"]() is loaded
 
 

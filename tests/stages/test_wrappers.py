@@ -58,7 +58,9 @@ def test_the_hints_of_refine_reach_a_solver_from_inside_and_around(model):
     )
     assert len(out.clr.calls) == len(server.requests) == 10
     dspy.Refine(CLRModule(k=2, m=2, solver=TwoCalls()), N=2, reward_fn=never, threshold=1)(question="r")
-    hinted = [request.field("question") for request in server.requests if "Count again." in request.prompt]
+    hinted = [
+        request.field("question") for request in server.requests if request.field("hint_") == "Count again."
+    ]
     assert (hinted, parts(server).count("falsify")) == (["q", "q", "r", "r"], 4)
 
 

@@ -11,7 +11,7 @@ from tests.support.server import Reply, claims, honest, solution
 
 def asked_for(request):
     """The output fields that the system message lists."""
-    listed = request.system.partition("Your output fields are:")[2].partition("All interactions")[0]
+    listed = request.system.partition("Your output fields are:")[2]
     return re.findall(r"^\d+\. `(\w+)`", listed, re.MULTILINE)
 
 

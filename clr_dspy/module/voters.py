@@ -56,7 +56,7 @@ class Voter(Base):
             raise ConfigError("this module has the built-in solver; make a new one to pass your own")
         if not isinstance(solver, dspy.Module):
             raise ConfigError("solver must be a dspy.Module, such as dspy.ChainOfThought(signature)")
-        vars(self)["solver"] = held(solver)  # DSPy looks for parameters there.
+        self.__dict__["solver"] = held(solver)  # DSPy looks for parameters there.
 
     def __getstate__(self) -> dict[str, Any]:
         sealed = {"solver": Sealed(self.solver, self._setup)} if self.solver else {}

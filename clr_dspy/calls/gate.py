@@ -59,6 +59,8 @@ class Gate:
         Raises the endpoint's last refusal once waiting is hopeless.
         """
         async with self._queue:
+            # One request leaves for each turn of the loop, so a burst does not outrun its first refusal.
+            await asyncio.sleep(0)
             while True:
                 if self._paused_at >= since and self._hopeless(retries):
                     raise copy.copy(self._refusal)

@@ -24,8 +24,9 @@ def _short_waits():
         (SlidingWindow, (60, 60), 320, 300),
     ],
 )
-def test_the_allowance_is_used_and_nothing_is_lost(limiter, limit, calls, best_seconds, retry_after):
-    counts = under_limit(limiter(*limit), calls, 0.5, retry_after)
+@pytest.mark.parametrize("cpu", [0, 0.01])
+def test_the_allowance_is_used_and_nothing_is_lost(limiter, limit, calls, best_seconds, retry_after, cpu):
+    counts = under_limit(limiter(*limit), calls, 0.5, retry_after, cpu_seconds=cpu)
     assert counts["lost"] == 0
     assert counts["seconds"] <= 1.25 * best_seconds
     assert counts["requests"] <= 1.5 * calls + 256  # The first burst cannot know the limit.

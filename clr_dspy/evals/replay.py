@@ -18,6 +18,8 @@ from clr_dspy.voting import Ballot, Key, ballot_of
 
 T = TypeVar("T")
 
+_UNRECORDED: Status = "unchecked"
+
 
 class Price(NamedTuple):
     """What one stage of a sample used. `cost` is in dollars, or None if unknown."""
@@ -119,7 +121,7 @@ class _Replayer:
             return Ballot(answer, Fraction(0), rejected=True), None
         if not self.policy.m:
             return Ballot(answer), None
-        statuses: Sequence[Status] = draw.statuses or ("unchecked",) * self.policy.m
+        statuses = draw.statuses or (_UNRECORDED,) * self.policy.m
         sources = draw.sources or ("",) * len(statuses)
         after = [
             Verdict(status=status, source=source) for status, source in zip(statuses, sources, strict=True)

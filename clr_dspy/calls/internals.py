@@ -103,10 +103,18 @@ def _disk_cache() -> Iterator[None]:
     try:
         yield
     except sqlite3.DatabaseError as error:
-        raise CLRError(
-            f"the cache of replies is damaged ({error}): delete {dspy.cache.disk_cache_dir}, "
-            "or set DSPY_CACHEDIR to another folder"
-        ) from None
+        raise CLRError(f"the cache of replies is damaged ({error}): {_cache_remedy()}") from None
+
+
+def unopened_cache() -> str | None:
+    """What to tell the user if DSPy could not open its disk cache, and so keeps replies in memory only."""
+    if isinstance(dspy.cache.disk_cache, dict):
+        return f"the cache cannot be opened, so replies will not be kept: {_cache_remedy()}"
+    return None
+
+
+def _cache_remedy() -> str:
+    return f"delete {dspy.cache.disk_cache_dir}, or set DSPY_CACHEDIR to another folder"
 
 
 @dataclass

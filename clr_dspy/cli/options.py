@@ -119,10 +119,13 @@ def start_dspy(config: "Config") -> None:
     import dspy
 
     from clr_dspy.calls.gate import set_concurrency
+    from clr_dspy.calls.internals import unopened_cache
 
+    logging.getLogger("dspy.clients").setLevel(logging.ERROR)
+    if trouble := unopened_cache():
+        note(f"clr-dspy: warning: {trouble}")
     dspy.configure(disable_history=True, max_trace_size=1000)
     dspy.cache.enable_memory_cache = not dspy.cache.enable_disk_cache
-    logging.getLogger("dspy.clients.lm").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module=r"pydantic\.")  # About litellm's own types.
     warnings.showwarning = lambda message, *_, **__: note(f"clr-dspy: warning: {message}")
     atexit.register(gc.freeze)  # Or the exit spends seconds collecting litellm's objects.

@@ -214,4 +214,3 @@ def shown(fields: dict[str, Any]) -> str:
 
 def _whole(text: str) -> str:
     return text.encode(errors="replace").decode()
-

@@ -1,6 +1,7 @@
 import asyncio
 import copy
 import logging
+import os
 import resource
 import socket
 import subprocess
@@ -305,3 +306,26 @@ def test_the_command_exits_quietly_after_faults(serve):
     run = subprocess.run([sys.executable, "-m", "clr_dspy", *argv], capture_output=True, text=True)
     assert (run.returncode, run.stdout.splitlines()[0]) == (0, "Answer: 42")
     assert [line for line in run.stderr.splitlines() if not line.startswith("calls ")] == []
+
+
+def test_the_command_answers_beside_a_damaged_cache_and_names_the_remedy(serve, tmp_path):
+    (tmp_path / "000").mkdir()
+    (tmp_path / "000" / "cache.db").write_text("not a database" * 999)
+    argv = [
+        sys.executable,
+        "-m",
+        "clr_dspy",
+        "solve",
+        "q",
+        "--model",
+        "m",
+        "--api-base",
+        serve().url,
+        "--k",
+        "1",
+    ]
+    run = subprocess.run(
+        argv, capture_output=True, text=True, env=os.environ | {"DSPY_CACHEDIR": str(tmp_path)}
+    )
+    (line,) = (line for line in run.stderr.splitlines() if not line.startswith("calls "))
+    assert (run.stdout.splitlines()[0], f"delete {tmp_path}" in line) == ("Answer: 42", True)

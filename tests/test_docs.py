@@ -1,4 +1,4 @@
-"""Runs the Python examples of the README and the core pages against the scripted server."""
+"""Runs the Python examples of the README and the docs against the scripted server."""
 
 import re
 import shlex
@@ -8,6 +8,7 @@ import dspy
 import pytest
 
 from clr_dspy.cli import build_parser
+from tests.support.server import claims, honest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "evals" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -17,22 +18,46 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize(
-    ("page", "printed"),
-    [
-        ("README.md", r"42 0\.9\d+\n42 8\.0 8\ncalls=16 .*\n42 confident"),
-        ("docs/module.md", "^$"),
-        ("docs/evals.md", "value=1.0"),
-    ],
-)
-def test_python_examples_run(serve, page, printed, monkeypatch, tmp_path, capsys):
-    lm = serve().lm()
+def any_stage(request):
+    """Says 42 in every output that the prompt lists, with claims that hold."""
+    if request.stage == "falsify":
+        return honest(request)
+    outputs = re.search(r"Your output fields are:(.*?)All interactions", request.system, re.DOTALL)[1]
+    texts = {"claims": "\n".join(f"{i}. {claim}" for i, claim in enumerate(claims(5), 1))}
+    names = re.findall(r"^\d+\. `(\w+)`", outputs, re.MULTILINE)
+    return "\n".join(f"<{name}>\n{texts.get(name, 42)}\n</{name}>" for name in names)
+
+
+# What some pages must print. The examples of stages.md and server.md need other scripts, and run beside those tests.
+PRINTED = {
+    "README.md": r"42 0\.9\d+\n42 8\.0 8\ncalls=16 .*\n42 (confident|decided)",
+    "tutorial.md": r"(?s)42 Result\('?42'?: weight 4 from 4 .*valid true step 4.*value=0\.5 .* no evidence",
+    "optimizing.md": "no evidence",
+}
+WITH_PYTHON = [
+    page for page in PAGES if blocks(page, "python") and page.name not in ("stages.md", "server.md")
+]
+
+
+@pytest.mark.parametrize("page", WITH_PYTHON, ids=lambda page: page.name)
+def test_python_examples_run(serve, page, monkeypatch, tmp_path, capsys):
+    server = serve(any_stage)
+    lm = server.lm()
+
+    class Scripted(type):
+        def __call__(cls, *args, **options):
+            return lm
+
+        def __instancecheck__(cls, value):
+            return isinstance(value, type(lm))
+
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(dspy, "LM", lambda _: lm)
-    monkeypatch.setattr(dspy, "configure", lambda lm: None)
+    monkeypatch.setattr(dspy, "LM", Scripted("LM", (), {}))
+    monkeypatch.setattr(dspy, "configure", lambda **settings: None)
+    monkeypatch.setattr("clr_dspy.embedded.embedded_lm", dspy.LM)
     with dspy.context(lm=lm):
-        exec("\n".join(blocks(ROOT / page, "python")), {"__name__": "example"})
-    assert re.search(printed, capsys.readouterr().out)
+        exec("\n".join(blocks(page, "python")), {"__name__": "example"})
+    assert re.search(PRINTED.get(page.name, ""), capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -46,3 +71,7 @@ def test_commands_parse_and_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def test_the_docs_stay_short():
+    assert sum(len(page.read_text().split()) for page in (ROOT / "docs").glob("*.md")) <= 15_500

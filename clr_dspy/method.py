@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
 from clr_dspy.answers import group_answers
-from clr_dspy.planning import Policy, Spent, Wave, plan
+from clr_dspy.planning import Meter, Policy, Wave, plan
 from clr_dspy.planning.budgets import allot
 from clr_dspy.records import Stage, StopReason
 from clr_dspy.voting import Ballot, Key, Outcome, vote, weigh
@@ -14,7 +14,7 @@ S = TypeVar("S")  # A solution: a `Candidate`, or something lighter in a replay.
 T = TypeVar("T")
 
 Groups = list[list[int]]
-Planner = Callable[[Policy, Sequence[Ballot | None], Spent, Key | None], Wave | StopReason]
+Planner = Callable[[Policy, Sequence[Ballot | None], Meter, Key | None], Wave | StopReason]
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Stages(Generic[S]):
 class Runner(Protocol):
     """Runs the stages, and keeps count of what they spend."""
 
-    def spent(self) -> Spent: ...
+    def spent(self) -> Meter: ...
 
     async def step(self, stage: Stage, index: int, limit: int | None, work: Callable[[], Awaitable[T]]) -> T:
         """Run one stage of one sample, in at most `limit` calls."""

@@ -9,6 +9,7 @@ from typing import Any
 import dspy
 from dspy.lm15 import Request, Response
 
+from clr_dspy.calls.internals import StandIn, prompt_adapter
 from clr_dspy.calls.journal import Bypassed, Journal
 from clr_dspy.calls.loop import in_thread, run_async, run_sync
 from clr_dspy.calls.transport import sample_config
@@ -17,16 +18,6 @@ from clr_dspy.calls.wire import OWN_PRICES
 
 class CallFailedError(dspy.LMError):  # type: ignore[misc]
     """A call of the user's own module gave no whole reply. The journal holds the cause."""
-
-
-class StandIn:
-    """Passes for an LM while an adapter prepares its request."""
-
-    def __init__(self, lm: dspy.BaseLM) -> None:
-        self._lm = lm
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._lm, name)
 
 
 class _JournalledLM(StandIn):
@@ -113,11 +104,6 @@ def _journalled(lm: Any, config: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     rollout = dspy.settings.clr_journal.scoped(asked.get("rollout_id"))
     sample = sample_config(lm, config, rollout, "program", 0) | dict.fromkeys(OWN_PRICES)
     return _JournalledLM(lm), sample | {"n": asked.get("n") or asked.get("num_generations") or 1}
-
-
-def prompt_adapter(configured: Any) -> Any:
-    """The adapter that writes our own prompts. JSON would corrupt LaTeX, so that one alone is replaced."""
-    return dspy.XMLAdapter() if configured is None or isinstance(configured, dspy.JSONAdapter) else configured
 
 
 async def run_users(work: Callable[[], Any], loop: asyncio.AbstractEventLoop | None) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
 import dspy
 from dspy.adapters.types.base_type import CUSTOM_TYPE_START_IDENTIFIER as CUSTOM_TYPE_START_IDENTIFIER
@@ -145,3 +145,40 @@ class Attempt:
     def add_usage(self, model: str, usage: dict[str, Any]) -> None:
         """DSPy calls this, since the attempt stands in for its usage tracker."""
         self.usage = usage
+
+
+class StandIn:
+    """Passes for an LM while an adapter prepares its request."""
+
+    def __init__(self, lm: dspy.BaseLM) -> None:
+        self._lm = lm
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._lm, name)
+
+
+class _RenderedError(dspy.LMError):  # type: ignore[misc]
+    """Carries a finished request out of an adapter. Adapters let an `LMError` through."""
+
+    def __init__(self, request: Request, options: dict[str, Any]) -> None:
+        super().__init__("the request was rendered, not sent")
+        self.request, self.options = request, options
+
+
+class _Unsent(StandIn):
+    def __call__(self, request: Request, **options: Any) -> NoReturn:
+        raise _RenderedError(request, options)
+
+
+def rendered(adapter: Any, lm: dspy.BaseLM, *arguments: Any) -> tuple[Request, dict[str, Any]]:
+    """The request and options that an adapter would send. Calling it keeps the hints that `dspy.Refine` adds."""
+    try:
+        adapter(_Unsent(lm), *arguments)
+    except _RenderedError as unsent:
+        return unsent.request, unsent.options
+    raise TypeError(f"{type(adapter).__name__} returned without calling the LM")
+
+
+def prompt_adapter(configured: Any) -> Any:
+    """The adapter that writes our own prompts. JSON would corrupt LaTeX, so that one alone is replaced."""
+    return dspy.XMLAdapter() if configured is None or isinstance(configured, dspy.JSONAdapter) else configured

@@ -16,7 +16,7 @@ from clr_dspy.calls import transport
 from clr_dspy.calls.loop import in_thread, together
 from clr_dspy.errors import CLRError, ConfigError
 from clr_dspy.method import Stages
-from clr_dspy.planning import Budget, Spent
+from clr_dspy.planning import Budget, Meter
 from clr_dspy.records import Call, Candidate, Cause, Failure, Result, Spend, Stage, Usage
 
 T = TypeVar("T")
@@ -230,11 +230,11 @@ class QuestionJournal(Journal):
     def calls(self) -> list[Call]:
         return [call for step in self.steps for call in step.calls]
 
-    def spent(self) -> Spent:
+    def spent(self) -> Meter:
         spend = Spend.of(self.calls)
         if spend.cost is None and self.budget.dollars is not None:
             raise ConfigError("a reply came without a price, so the dollar budget cannot be kept")
-        return Spent(spend.calls, spend.tokens, spend.cost or 0.0, self.solve_calls, self.check_calls)
+        return Meter(spend.calls, spend.tokens, spend.cost or 0.0, self.solve_calls, self.check_calls)
 
     async def step(self, stage: Stage, index: int, limit: int | None, work: Callable[[], Awaitable[T]]) -> T:
         with dspy.context(clr_journal=self):

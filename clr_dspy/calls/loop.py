@@ -108,6 +108,10 @@ def _on_new_thread(blocking: Callable[[], T]) -> Future[T]:
         if future.set_running_or_notify_cancel():
             try:
                 future.set_result(blocking())
+            except StopIteration as error:  # asyncio cannot pass this one on, and would wait for ever.
+                failure = RuntimeError("the function raised StopIteration")
+                failure.__cause__ = error
+                future.set_exception(failure)
             except BaseException as error:
                 future.set_exception(error)
 

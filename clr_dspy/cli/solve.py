@@ -5,12 +5,13 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from clr_dspy import display
 from clr_dspy.cli import options
 from clr_dspy.cli.output import count, note, one_line, show, show_json, usage_line
 from clr_dspy.errors import CLRError, DataError, NoAnswerError
 
 if TYPE_CHECKING:
-    from clr_dspy.records import Result
+    from clr_dspy.records import Candidate, Result
 
 MAX_QUESTION_BYTES = 4_000_000
 
@@ -88,8 +89,7 @@ def explain(result: "Result") -> str:
         remarks.append(f"overturns the majority answer {one_line(result.majority_answer, 60)}")
     if result.tie:
         remarks.append("tie on weight")
-    if not result.checked:
-        remarks.append("unchecked")
+    remarks += filter(None, [display.caveat(result)])
     if result.stopped != "complete":
         remarks.append(f"stopped early: {result.stopped}")
     lines = [
@@ -104,19 +104,7 @@ def explain(result: "Result") -> str:
 
     # Every claim behind the answer, and of the other samples those that fell.
     for position, candidate in enumerate(result.candidates):
-        claims = [
-            f"  {verdict.status.upper()}: {one_line(claim)}"
-            + (
-                f"\n    {one_line(verdict.reason, 300)}"
-                if verdict.reason and verdict.status != "valid"
-                else ""
-            )
-            for claim, verdict in zip(candidate.claims, candidate.verdicts, strict=False)
-            if position == winner.members[0] or verdict.status == "refuted"
-        ]
-        if missing := len(candidate.verdicts) - len(candidate.claims):
-            claims.append(f"  MISSING: {count(missing, 'claim')}")
-        if claims:
+        if claims := _claim_lines(candidate, every=position == winner.members[0]):
             answer = one_line(candidate.answer, 60)
             lines += [
                 "",
@@ -129,3 +117,26 @@ def explain(result: "Result") -> str:
             f"Sample {f.index + 1}, {f.stage} failed: {one_line(f.message, 300)}" for f in result.failures
         ]
     return "\n".join([*lines, "", usage_line(result.usage["total"])])
+
+
+def _claim_lines(candidate: "Candidate", every: bool) -> list[str]:
+    lines = []
+    if candidate.rejected_by:
+        reasons = (verdict.reason for verdict in candidate.verdicts if verdict.status == "unchecked")
+        lines.append(
+            f"  REJECTED by {one_line(candidate.rejected_by)}: {one_line(next(reasons, ''), 300)}".removesuffix(
+                ": "
+            )
+        )
+    for claim, verdict in zip(candidate.claims, candidate.verdicts, strict=False):
+        fate = display.fate(candidate, verdict)
+        if fate == "refuted" or (every and fate != "rejected"):
+            source = f" [{one_line(verdict.source)}]" if fate != "checks only" and verdict.source else ""
+            lines.append(f"  {fate.upper()}: {one_line(claim)}{source}")
+            if verdict.reason and fate != "valid":
+                lines.append(f"    {one_line(verdict.reason, 300)}")
+    if missing := sum(verdict.status == "missing" for verdict in candidate.verdicts):
+        lines.append(f"  MISSING: {count(missing, 'claim')}")
+    elif every and candidate.verdicts and not (candidate.claims or candidate.rejected_by):
+        lines.append("  UNCHECKED: no claims were extracted")
+    return lines

@@ -7,8 +7,7 @@ from typing import Any
 
 import dspy
 
-from clr_dspy.calls.adapters import prompt_adapter
-from clr_dspy.calls.internals import CLIENT_KEYS, get_annotation_name
+from clr_dspy.calls.internals import CLIENT_KEYS, get_annotation_name, prompt_adapter
 from clr_dspy.calls.transport import digest
 from clr_dspy.calls.wire import OWN_PRICES
 from clr_dspy.errors import DataError

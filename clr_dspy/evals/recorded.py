@@ -13,7 +13,7 @@ from clr_dspy.answers import matches_gold
 from clr_dspy.datasets.golds import gold_of, is_prose, stated_answer
 from clr_dspy.datasets.values import shown, unpacked
 from clr_dspy.errors import DataError
-from clr_dspy.evals.replay import Draw, Price, Trial
+from clr_dspy.evals.replay import Draw, StageSpend, Trial
 from clr_dspy.planning.policy import MAX_M
 from clr_dspy.records import Status
 from clr_dspy.replies import split_fields, visible_text
@@ -78,7 +78,7 @@ class _Sample(_Fields):
     tokens: int | None = Field(None, ge=0, le=10**12)
 
     def draw(self) -> Draw:
-        price = Price(self.tokens or 0)
+        price = StageSpend(self.tokens or 0)
         answer = _final_answer(self.answer)
         if _is_blank(answer):
             return Draw(failed=True, solve=price)

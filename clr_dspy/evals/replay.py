@@ -12,7 +12,7 @@ from clr_dspy.answers import matches_gold
 from clr_dspy.errors import ConfigError, DataError
 from clr_dspy.method import Planner as Planner
 from clr_dspy.method import Stages, decide
-from clr_dspy.planning import Policy, Spent, plan
+from clr_dspy.planning import Meter, Policy, plan
 from clr_dspy.records import BY_MODEL, Call, Candidate, Record, Spend, Stage, Status, StopReason, Verdict
 from clr_dspy.voting import Ballot, Key, ballot_of
 
@@ -21,7 +21,7 @@ T = TypeVar("T")
 _UNRECORDED: Status = "unchecked"
 
 
-class Price(NamedTuple):
+class StageSpend(NamedTuple):
     """What one stage of a sample used. `cost` is in dollars, or None if unknown."""
 
     tokens: int = 0
@@ -43,8 +43,8 @@ class Draw(NamedTuple):
     answer: Any = None
     failed: bool = False
     statuses: tuple[Status, ...] = ()
-    solve: Price = Price()
-    check: Price = Price()
+    solve: StageSpend = StageSpend()
+    check: StageSpend = StageSpend()
     lost: bool = False  # The check was made, and got no reply.
     sources: tuple[str, ...] = ()  # Of each verdict, if known.
     rejected: bool = False
@@ -189,14 +189,14 @@ class _Runner:
     def __init__(self, problem: str, policy: Policy, has_falsifier: bool) -> None:
         self.problem, self.budget, self.has_falsifier = problem, policy.budget, has_falsifier
         self.made: list[tuple[Stage, int]] = []
-        self.prices: list[Price] = []
+        self.prices: list[StageSpend] = []
 
-    def spent(self) -> Spent:
+    def spent(self) -> Meter:
         prices = self.prices
         if self.budget.dollars and any(price.cost is None for price in prices):
             raise DataError(f"problem {self.problem!r}: a dollar cap needs costs, and none are recorded")
         tokens, dollars = sum(price.tokens for price in prices), sum(price.cost or 0.0 for price in prices)
-        return Spent(
+        return Meter(
             sum(price.calls for price in prices), tokens, dollars, check_calls=int(self.has_falsifier)
         )
 

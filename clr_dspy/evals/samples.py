@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from clr_dspy.evals.log import LoggedTrial
 from clr_dspy.evals.log_format import Arm, TrialLine
-from clr_dspy.evals.replay import Draw, Price
+from clr_dspy.evals.replay import Draw, StageSpend
 from clr_dspy.records import BY_MODEL, Call, Candidate, Stage, Verdict
 
 
@@ -25,12 +25,12 @@ class Sample(NamedTuple):
 
     def draw(self) -> Draw:
         if (candidate := self.checked or self.solved) is None:
-            return Draw(failed=True, solve=Price.of(*self.solves))
+            return Draw(failed=True, solve=StageSpend.of(*self.solves))
         return Draw(
             answer=candidate.answer,
             statuses=tuple(verdict.status for verdict in candidate.verdicts),
-            solve=Price.of(*self.solves),
-            check=Price.of(*self.checks),
+            solve=StageSpend.of(*self.solves),
+            check=StageSpend.of(*self.checks),
             lost=Verdict(status="unchecked", source=BY_MODEL) in candidate.verdicts,
             sources=tuple(verdict.source for verdict in candidate.verdicts),
             rejected=bool(candidate.rejected_by),

@@ -73,7 +73,11 @@ def _raise_users_error(decision: Decision[Candidate], journal: QuestionJournal) 
         everywhere = len(errors) == len(decision.solutions)
     else:
         expected = dspy.LMError | dspy.AdapterParseError | CLRError
-        everywhere = len(errors) == decision.drawn and not any(isinstance(e, expected) for e in errors)
+        # After a call that was lost or cut off, any error may only be its echo.
+        faulted = any(call.failure and call.failure.cause != "unreadable" for call in journal.calls)
+        everywhere = len(errors) == decision.drawn and not (
+            faulted or any(isinstance(e, expected) for e in errors)
+        )
     if errors and everywhere:
         journal.note_bill(errors[0])
         raise errors[0]

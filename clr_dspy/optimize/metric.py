@@ -11,7 +11,7 @@ from clr_dspy.optimize.grading import Grade, grade
 from clr_dspy.records import Result, Stage
 from clr_dspy.voting import Key
 
-_STAGES: dict[str, Stage] = {"solve": "solve", "falsify": "falsify"}
+_STAGES: dict[str, Stage] = {"solve": "solve", "extract": "solve", "falsify": "falsify"}
 
 
 def clr_metric(
@@ -38,7 +38,8 @@ def clr_metric(
     names = gold._input_keys or set(gold.keys()) - answer.keys()
     graded = grade_result(result, {name: gold[name] for name in gold if name in names}, answer, key)
     if pred_name is not None:
-        stage = _STAGES.get(pred_name.rpartition(".")[2])
+        *path, name = pred_name.split(".")
+        stage = _STAGES.get(name) or ("solve" if "solver" in (*path, name) else None)
         return dspy.Prediction(score=graded.score, feedback=graded.feedback(stage))
     return graded.score if trace is None else graded.exemplary
 

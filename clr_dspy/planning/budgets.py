@@ -13,7 +13,7 @@ _HEADROOM = 2
 _ROUNDING = 1e-9
 
 
-class Spent(NamedTuple):
+class Meter(NamedTuple):
     """What a question has used so far, cached calls included, and the calls that one more sample may take.
 
     `solve_calls` is None until a first sample has shown what the user's solver takes.
@@ -26,7 +26,7 @@ class Spent(NamedTuple):
     check_calls: int = 1
 
 
-def exhausted(budget: Budget, spent: Spent) -> StopReason | None:
+def exhausted(budget: Budget, spent: Meter) -> StopReason | None:
     if budget.calls is not None and spent.calls >= budget.calls:
         return "calls"
     if budget.tokens is not None and spent.tokens >= budget.tokens:
@@ -36,26 +36,26 @@ def exhausted(budget: Budget, spent: Spent) -> StopReason | None:
     return None
 
 
-def _metered_room(budget: Budget, spent: Spent) -> float:
+def _metered_room(budget: Budget, spent: Meter) -> float:
     """How many calls at the mean price so far it takes to reach the token or dollar cap."""
     meters = ((budget.tokens, spent.tokens), (budget.dollars, spent.dollars))
     room = min((spent.calls * (cap - used) / used for cap, used in meters if cap and used), default=inf)
     return room if room == inf else max(1, ceil(room - _ROUNDING))
 
 
-def affordable(budget: Budget, spent: Spent) -> float:
+def affordable(budget: Budget, spent: Meter) -> float:
     """How many calls the budgets are expected to allow in all."""
     return min(budget.calls or inf, spent.calls + _metered_room(budget, spent))
 
 
-def _share(spent: Spent) -> float:
+def _share(spent: Meter) -> float:
     """The calls set aside for a solve. One of several calls may run longer than any before it."""
     return (
         inf if spent.solve_calls is None else 1 if spent.solve_calls == 1 else _HEADROOM * spent.solve_calls
     )
 
 
-def fit(policy: Policy, wave: Wave, spent: Spent) -> Wave | StopReason:
+def fit(policy: Policy, wave: Wave, spent: Meter) -> Wave | StopReason:
     """The part of a wave to make now: checks of earlier samples first, then solves with their checks.
 
     Needs a budget that is not exhausted. It stops only if too few calls are left for a whole solve.
@@ -86,7 +86,7 @@ def fit(policy: Policy, wave: Wave, spent: Spent) -> Wave | StopReason:
     return Wave(solves, checks) if solves or checks else "calls"
 
 
-def allot(budget: Budget, wave: Wave, spent: Spent) -> dict[tuple[Stage, int], int]:
+def allot(budget: Budget, wave: Wave, spent: Meter) -> dict[tuple[Stage, int], int]:
     """Share the calls that are left among the steps of a fitted wave, so that no sample races another for them."""
     assert budget.calls
     left, limits = budget.calls - spent.calls, {}

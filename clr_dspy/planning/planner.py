@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from clr_dspy.planning.adaptive import adaptive_plan, adaptive_wave
-from clr_dspy.planning.budgets import Spent, affordable, exhausted, fit
+from clr_dspy.planning.budgets import Meter, affordable, exhausted, fit
 from clr_dspy.planning.exact import exact_wave, is_decided
 from clr_dspy.planning.open_vote import OpenVote, checks_matter
-from clr_dspy.planning.policy import Policy, Wave
+from clr_dspy.planning.policy import Budget, Policy, Wave
 from clr_dspy.records import StopReason
 from clr_dspy.voting import Ballot, Key, Outcome, count
 
@@ -20,12 +20,13 @@ class Rule(NamedTuple):
 
 
 _ADAPTIVE = Rule(adaptive_plan, adaptive_wave)
+_UNLIMITED = Budget()
 
 
 def plan(
     policy: Policy,
     ballots: Sequence[Ballot | None],
-    spent: Spent,
+    spent: Meter,
     key: Key | None = None,
     *,
     rule: Rule = _ADAPTIVE,
@@ -47,10 +48,12 @@ def plan(
         wave = rule.plan(OpenVote(policy, ballots, key))
     if not isinstance(wave, Wave):
         return wave
+    if policy.budget == _UNLIMITED:
+        return wave
     return exhausted(policy.budget, spent) or fit(policy, wave, spent)
 
 
-def _exact(vote: OpenVote, spent: Spent, rule: Rule) -> Wave | StopReason:
+def _exact(vote: OpenVote, spent: Meter, rule: Rule) -> Wave | StopReason:
     if is_decided(vote):
         return "decided"
     policy = vote.policy

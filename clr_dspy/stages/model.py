@@ -3,14 +3,13 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn, TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import dspy
-from dspy.lm15 import Request
 from pydantic import BaseModel
 
-from clr_dspy.calls.adapters import StandIn, prompt_adapter
-from clr_dspy.calls.internals import CUSTOM_TYPE_START_IDENTIFIER
+from clr_dspy.calls.internals import CUSTOM_TYPE_START_IDENTIFIER, prompt_adapter, rendered
 from clr_dspy.calls.journal import current
 from clr_dspy.calls.loop import in_thread
 from clr_dspy.calls.transport import sample_config
@@ -144,15 +143,7 @@ class _Exchange:
         inputs: dict[str, Any],
     ) -> list[dict[str, Any]]:
         journal, adapter = current(), prompt_adapter(self.adapter)
-
-        def render() -> tuple[Request, dict[str, Any]]:
-            # Going through `__call__` keeps the hints that `dspy.Refine` adds there.
-            try:
-                adapter(_Unsent(lm), lm_kwargs, signature, demos, dict(inputs))
-            except _RenderedError as rendered:
-                return rendered.request, rendered.options
-            raise TypeError(f"{type(adapter).__name__} returned without calling the LM")
-
+        render = partial(rendered, adapter, lm, lm_kwargs, signature, demos, dict(inputs))
         long = sum(len(text) for text in inputs.values() if isinstance(text, str)) > _LONG_INPUT_CHARS
         with dspy.context(adapter=adapter):
             request, options = await in_thread(render) if long else render()
@@ -164,19 +155,6 @@ class _Exchange:
             raise UnusableReplyError(failure.cause, failure.message)
         self.found, outputs = self.read(call.reply, failure is not None)
         return [dict.fromkeys(signature.output_fields, "") | outputs]
-
-
-class _RenderedError(dspy.LMError):  # type: ignore[misc]
-    """Carries a finished request out of an adapter. Adapters let an `LMError` through."""
-
-    def __init__(self, request: Request, options: dict[str, Any]) -> None:
-        super().__init__("the request was rendered, not sent")
-        self.request, self.options = request, options
-
-
-class _Unsent(StandIn):
-    def __call__(self, request: Request, **options: Any) -> NoReturn:
-        raise _RenderedError(request, options)
 
 
 def as_plain_text(value: Any) -> Any:

@@ -102,9 +102,10 @@ class ModuleSolver:
         if not claims and isinstance(vote := given.get("clr"), Result):
             claims = vote.candidates[vote.groups[0].members[0]].claims
         unseen = {name: value for name, value in given.items() if name not in (*fields, "claims", "clr")}
+        outputs = {name: given.get(name) for name in fields}
         return Solution(
-            _reasoning(self.question.inputs, _in_order(journal.trace, self.module), unseen),
-            {name: given.get(name) for name in fields},
+            _reasoning({**self.question.inputs, **outputs}, _in_order(journal.trace, self.module), unseen),
+            outputs,
             claims_in(claims or [], "the solver's claims") if self.question.m else None,
         )
 
@@ -128,9 +129,9 @@ def _in_order(trace: Sequence[TraceEntry], module: dspy.Module) -> list[TraceEnt
     return sorted(trace, key=rank) if len(trace) > 1 else list(trace)
 
 
-def _reasoning(inputs: dict[str, Any], trace: Sequence[TraceEntry], extras: dict[str, Any]) -> str:
-    """All that a sample saw and wrote beyond the question, each thing once."""
-    shown = {_text(value): "" for _, value in _values(as_plain_text(inputs))}
+def _reasoning(known: dict[str, Any], trace: Sequence[TraceEntry], extras: dict[str, Any]) -> str:
+    """All that a sample saw and wrote beyond the `known` inputs and outputs, each thing once."""
+    shown = {_text(value): "" for _, value in _values(as_plain_text(known))}
     for fields in [*(part for _, *parts in trace for part in parts), extras]:
         for name, value in _values(fields):
             if text := _text(value):

@@ -23,7 +23,7 @@ from clr_dspy.answers import group_answers, matches_gold
 from clr_dspy.evals.recorded import read_recorded
 from clr_dspy.evals.replay import Trial, orders, replay_shuffles
 from clr_dspy.method import Planner
-from clr_dspy.planning import Policy, Spent, Wave, plan, settle
+from clr_dspy.planning import Meter, Policy, Wave, plan, settle
 from clr_dspy.planning.released import released_plan
 from clr_dspy.records import StopReason
 from clr_dspy.voting import Ballot, Key
@@ -72,7 +72,7 @@ def half_of(path: Path, half: int) -> list[Trial]:
 
 
 def one_line_rule(
-    policy: Policy, ballots: Sequence[Ballot | None], spent: Spent, key: Key | None
+    policy: Policy, ballots: Sequence[Ballot | None], spent: Meter, key: Key | None
 ) -> Wave | StopReason:
     """Solve and check two at a time, until the leader is ahead by 0.51 * sqrt(solves left)."""
     first, second, *_ = [*(tally.weight for tally in settle(policy, ballots, key).tallies), 0, 0]

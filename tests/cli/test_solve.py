@@ -24,7 +24,7 @@ def test_solve_shows_the_answer_the_vote_and_what_fell(cli, serve):
     for expected in (
         "overturns the majority answer 41",
         "0.25      2  41",
-        "REFUTED: false step 0\n    it fails at n=1",
+        "REFUTED: false step 0 [model]\n    it fails at n=1",
     ):
         assert expected in run.out
     assert "calls 6/6" in run.err

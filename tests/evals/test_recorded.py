@@ -5,11 +5,11 @@ import pytest
 from clr_dspy.errors import DataError
 from clr_dspy.evals import recorded
 from clr_dspy.evals.recorded import read_recorded
-from clr_dspy.evals.replay import Draw, Price, Trial
+from clr_dspy.evals.replay import Draw, StageSpend, Trial
 
 SAMPLES = '[{"answer": "4", "verdicts": [true, false], "tokens": 9}, {"answer": null}]'
 CLEAN = f'{{"id": "a", "gold": "4", "samples": {SAMPLES}}}'
-TRIAL = Trial("a", "4", [Draw("4", statuses=("valid", "refuted"), solve=Price(9)), Draw(failed=True)])
+TRIAL = Trial("a", "4", [Draw("4", statuses=("valid", "refuted"), solve=StageSpend(9)), Draw(failed=True)])
 
 
 def read(tmp_path, content):

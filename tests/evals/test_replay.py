@@ -1,7 +1,7 @@
 import pytest
 
 from clr_dspy.errors import ConfigError, DataError
-from clr_dspy.evals.replay import Draw, Price, Trial, orders, replay, replay_trial
+from clr_dspy.evals.replay import Draw, StageSpend, Trial, orders, replay, replay_trial
 from clr_dspy.evals.samples import Sample
 from clr_dspy.planning import Budget, Policy
 from clr_dspy.records import Call, Candidate, Verdict
@@ -11,7 +11,7 @@ STATUSES = {"+": "valid", "-": "refuted", "?": "unreadable", ".": "unchecked", "
 
 def draw(answer, verdicts=""):
     statuses = tuple(STATUSES[mark] for mark in verdicts)
-    return Draw(answer, answer is None, statuses, Price(100, 0.5), Price(10, 0.25))
+    return Draw(answer, answer is None, statuses, StageSpend(100, 0.5), StageSpend(10, 0.25))
 
 
 RESCUED = Trial("rescued", "0.5", [draw("7", "+-"), draw(None), draw("7", "-+"), draw("1/2", "++")])
@@ -114,6 +114,6 @@ def test_draws_from_samples():
     solves = [Call(stage="solve", index=0, input_tokens=2, output_tokens=5, cost=0.5)] * 2
     check = Call(stage="falsify", index=0, output_tokens=3)
     draw = Sample(solves, unchecked, [check], Candidate(answer="4", verdicts=[False])).draw()
-    assert draw[:5] == ("4", False, ("refuted",), Price(14, 1.0, 2), Price(3, None))
+    assert draw[:5] == ("4", False, ("refuted",), StageSpend(14, 1.0, 2), StageSpend(3, None))
     assert Sample(solves, unchecked).draw().statuses == ("unchecked",)
-    assert Sample([Call(stage="solve", index=0)], None).draw() == Draw(failed=True, solve=Price(0, 0.0))
+    assert Sample([Call(stage="solve", index=0)], None).draw() == Draw(failed=True, solve=StageSpend(0, 0.0))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from hypothesis import strategies as st
 
-from clr_dspy.planning import Outcome, Spent, Wave, plan, settle
+from clr_dspy.planning import Meter, Outcome, Wave, plan, settle
 from clr_dspy.voting import Ballot, count, power_law
 
 
@@ -29,7 +29,7 @@ class Played(NamedTuple):
     solves: int
     checks: list
     waves: list
-    spent: Spent
+    spent: Meter
 
     @property
     def winner(self):
@@ -46,7 +46,7 @@ class Played(NamedTuple):
 
 def play(policy, samples, key=None, solve_tokens=100, check_tokens=100, planner=plan):
     """A sample of None is a failed solve. A token costs $0.0001."""
-    ballots, checks, waves, spent = [], [], [], Spent()
+    ballots, checks, waves, spent = [], [], [], Meter()
     while isinstance(wave := planner(policy, ballots, spent, key), Wave):
         assert list(wave.solve) == list(range(len(ballots), len(ballots) + len(wave.solve)))
         assert len(ballots) + len(wave.solve) <= policy.k
@@ -60,7 +60,7 @@ def play(policy, samples, key=None, solve_tokens=100, check_tokens=100, planner=
         waves.append(len(wave.solve) + len(due))
         assert waves[-1] > 0
         tokens = len(ballots) * solve_tokens + len(checks) * check_tokens
-        spent = Spent(len(ballots) + len(checks), tokens, tokens * 0.0001)
+        spent = Meter(len(ballots) + len(checks), tokens, tokens * 0.0001)
     return Played(ballots, settle(policy, ballots, key), wave, len(ballots), sorted(checks), waves, spent)
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clr_dspy.planning import Policy, Spent, plan
+from clr_dspy.planning import Meter, Policy, plan
 from clr_dspy.voting import Ballot
 from tests.planning.simulate import Sample, full_winners, play, questions
 
@@ -94,22 +94,22 @@ def test_solutions_that_no_falsifier_sees_are_a_plain_vote():
     policy = Policy(k=16, stop="adaptive")
     for samples in population(0, 1, 1, count=20, k=16):
         ballots = []
-        while not isinstance(wave := plan(policy, ballots, Spent(len(ballots))), str):
+        while not isinstance(wave := plan(policy, ballots, Meter(len(ballots))), str):
             ballots += [Ballot(samples[index].answer) for index in wave.solve]
         assert len(ballots) == adaptive(samples, m=0).solves
 
 
 def test_lost_checks_are_not_planned_again():
     ballots = [Ballot(answer, lost=True) for answer in "1212"]
-    assert plan(Policy(k=5, stop="adaptive"), ballots, Spent(8)).check == []
-    assert plan(Policy(k=5, stop="adaptive"), [*ballots, Ballot("2", pending=True)], Spent(9)).check == [4]
+    assert plan(Policy(k=5, stop="adaptive"), ballots, Meter(8)).check == []
+    assert plan(Policy(k=5, stop="adaptive"), [*ballots, Ballot("2", pending=True)], Meter(9)).check == [4]
 
 
 def test_rejected_solutions_give_no_lead():
     rejected = [Ballot("1", Fraction(0), rejected=True)] * 6
-    assert plan(Policy(k=16, stop="adaptive"), rejected, Spent(6)).solve
+    assert plan(Policy(k=16, stop="adaptive"), rejected, Meter(6)).solve
     sound = [Ballot("2", asked=5)] * 2
-    assert plan(Policy(k=16, stop="adaptive"), rejected + sound, Spent(10)) == "confident"
+    assert plan(Policy(k=16, stop="adaptive"), rejected + sound, Meter(10)) == "confident"
 
 
 def test_failed_solves_are_replaced():

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clr_dspy.planning import Budget, Policy, Spent, plan
+from clr_dspy.planning import Budget, Meter, Policy, plan
 from clr_dspy.voting import Ballot
 from tests.planning.simulate import Sample, full_winners, play, questions
 
@@ -97,5 +97,5 @@ def test_close_votes_take_few_waves():
 
 def test_without_a_falsifier_it_stops_at_half():
     policy = Policy(k=16, stop="exact")
-    assert plan(policy, [], Spent(check_calls=0)).solve == range(8)
-    assert plan(policy, [Ballot("1")] * 8, Spent(8, check_calls=0)) == "decided"
+    assert plan(policy, [], Meter(check_calls=0)).solve == range(8)
+    assert plan(policy, [Ballot("1")] * 8, Meter(8, check_calls=0)) == "decided"

@@ -3,13 +3,13 @@ from fractions import Fraction
 import pytest
 
 from clr_dspy.errors import ConfigError
-from clr_dspy.planning import Budget, Policy, Spent, plan, settle
+from clr_dspy.planning import Budget, Meter, Policy, plan, settle
 from clr_dspy.voting import Ballot
 
 
 @pytest.mark.parametrize("budget", [Budget(), Budget(seconds=1), Budget(calls=16)])
 def test_the_full_run_is_one_wave(budget):
-    wave = plan(Policy(k=8, budget=budget), [], Spent())
+    wave = plan(Policy(k=8, budget=budget), [], Meter())
     assert list(wave.solve) == list(wave.check) == list(range(8))
 
 

@@ -135,6 +135,12 @@ def test_a_return_value_is_never_guessed_at(model, returned, kind, cause):
         CLRModule(k=1, m=2, checks=[lambda *_: returned])(question="q")
 
 
+def test_a_check_that_exhausts_an_iterator_does_not_hang(model):
+    model()
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        CLRModule(k=1, m=2, checks=[lambda *_: next(iter([]))])(question="q")
+
+
 def test_a_checks_own_calls_are_counted_cached_and_no_examples(model):
     def asks(inputs, candidate):
         return dspy.Predict("answer -> remark")(answer=candidate.answer).remark == "my remark"

@@ -67,7 +67,7 @@ def test_the_extractor_sees_the_trace_and_the_falsifier_only_the_task_and_claims
     server = model()
     CLRModule(dspy.Signature(SIGNATURE, "Work modulo 1013."), k=1, m=2, solver=TwoCalls())(question="q")
     extraction, check = server.requests[2:]
-    assert extraction.field("solution") == "plan: my plan\n\nanswer: 42\n\nanswer: 42"
+    assert extraction.field("solution") == "plan: my plan\n\nanswer: 42"
     assert "Work modulo 1013." in extraction.system
     assert "Work modulo 1013." in check.system
     assert not [text for text in ("my plan", "42") if text in json.dumps(check.body["messages"])]

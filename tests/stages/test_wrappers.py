@@ -5,7 +5,7 @@ import json
 import dspy
 import pytest
 
-from clr_dspy import CLRModule, SelfConsistency
+from clr_dspy import CLRModule, NoAnswerError, SelfConsistency
 from tests.stages.world import Model, TwoCalls, fields, parts
 from tests.support.server import error
 
@@ -39,6 +39,12 @@ def test_best_of_n_inside_draws_fresh_attempts_for_each_sample(model, ask):
     vote = SelfConsistency(k=2, solver=dspy.BestOfN(TwoCalls(), N=3, reward_fn=never, threshold=1))
     assert len(ask(vote).clr.calls) == len(server.requests) == 12
     assert ask(vote).clr.usage["total"].billed.calls == 0
+
+
+def test_best_of_n_inside_with_every_call_lost_is_an_outage_and_no_bug(model):
+    model(plan=lambda request: error(500))
+    with pytest.raises(NoAnswerError, match="2 outage"):
+        SelfConsistency(k=2, solver=dspy.BestOfN(TwoCalls(), N=1, reward_fn=never, threshold=1))(question="q")
 
 
 @pytest.mark.parametrize("own_lm", [False, True])

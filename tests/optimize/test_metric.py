@@ -86,6 +86,7 @@ def test_each_predictor_hears_of_its_own_faults(vote):
     for fault in ("stated 1 of 2", '"The answer is 42" restates the answer', "is trivial"):
         assert fault in solver
         assert fault not in checker
+    assert feedback(out, "outer.solver.plan") == feedback(out, "extract") == solver
     assert clr_metric(GOLD, out, [], "solve", []).score == clr_metric(GOLD, out)
     assert "no mistake" in feedback(vote(RIGHT, WRONG), "falsify")
 

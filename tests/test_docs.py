@@ -22,7 +22,7 @@ def any_stage(request):
     """Says 42 in every output that the prompt lists, with claims that hold."""
     if request.stage == "falsify":
         return honest(request)
-    outputs = re.search(r"Your output fields are:(.*?)All interactions", request.system, re.DOTALL)[1]
+    outputs = request.system.partition("Your output fields are:")[2]
     texts = {"claims": "\n".join(f"{i}. {claim}" for i, claim in enumerate(claims(5), 1))}
     names = re.findall(r"^\d+\. `(\w+)`", outputs, re.MULTILINE)
     return "\n".join(f"<{name}>\n{texts.get(name, 42)}\n</{name}>" for name in names)

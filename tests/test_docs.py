@@ -52,6 +52,7 @@ def test_python_examples_run(serve, page, monkeypatch, tmp_path, capsys):
             return isinstance(value, type(lm))
 
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr(dspy, "LM", Scripted("LM", (), {}))
     monkeypatch.setattr(dspy, "configure", lambda **settings: None)
     monkeypatch.setattr("clr_dspy.embedded.embedded_lm", dspy.LM)

@@ -9,6 +9,7 @@ from pydantic import computed_field
 
 from clr_dspy.calls.loop import run_sync, together
 from clr_dspy.config import Config, ModelConfig
+from clr_dspy.config.code import load_check
 from clr_dspy.config.lms import build_lm
 from clr_dspy.config.schema import Notify
 from clr_dspy.errors import ConfigError
@@ -59,7 +60,7 @@ def check(config: Config, notify: Notify | None = None) -> Fitness:
     """Makes 3 solves with each solver and 2 checks with each falsifier, and one with each further replica."""
     if not config.solver:
         raise ConfigError("the config names no model to check")
-    clr = CLRModule(m=config.m, template=config.template)
+    clr = CLRModule(m=config.m, template=config.template, checks=list(map(load_check, config.checks)))
     trials = [
         _trial(clr, stage, label, lm, thorough=not position)
         for stage, label, lm, position in list(_endpoints(config, notify))

@@ -23,7 +23,7 @@ from clr_dspy.evals.projection import project as project
 from clr_dspy.evals.released import with_logged_problems, with_logged_prompts
 from clr_dspy.evals.runner import Progress, Runner, Samplers
 from clr_dspy.module import CLRModule
-from clr_dspy.module.base import known_lms, require_prices
+from clr_dspy.module.known_lms import known_lms, require_prices
 from clr_dspy.planning import Budget
 from clr_dspy.stages.steps import Sampler
 from clr_dspy.stages.users import described

@@ -14,7 +14,7 @@ from clr_dspy.errors import DataError
 from clr_dspy.evals.log import RunLog
 from clr_dspy.evals.log_format import ProblemLine
 from clr_dspy.evals.program import Program, within
-from clr_dspy.module.base import solver_roles
+from clr_dspy.module.known_lms import solver_roles
 from clr_dspy.stages.model import Role
 
 _NOT_SAMPLING = {*CLIENT_KEYS, *OWN_PRICES, "n"}

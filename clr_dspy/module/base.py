@@ -11,9 +11,10 @@ import dspy
 
 from clr_dspy.calls.journal import QuestionJournal, around
 from clr_dspy.calls.loop import run_async, run_sync
-from clr_dspy.calls.wire import is_priced
 from clr_dspy.errors import CLRWarning, ConfigError, NoAnswerError
 from clr_dspy.method import Decision, Stages, decide
+from clr_dspy.module.known_lms import known_lms as known_lms
+from clr_dspy.module.known_lms import require_prices, solver_roles
 from clr_dspy.module.lms import LMs, lm_list, whereabouts
 from clr_dspy.module.predictor import Absent, Carrier, StagePredict
 from clr_dspy.module.result import prediction_of, result_of
@@ -280,21 +281,6 @@ def lms_for(own: Carrier, argument: str, partner: Carrier | None = None) -> list
     return lms
 
 
-def solver_roles(module: Base) -> list[Role]:
-    """The predictors of the user's solver. One with an LM that the others do not share keeps it."""
-    passed, roles = module.solve.lms, []
-    for predictor in module.solver.predictors():
-        own = None if passed and predictor.lm is module.solve.lm else predictor.lm
-        roles.append(Role(predictor, [own] if own else passed or list(filter(None, [dspy.settings.lm]))))
-    return roles
-
-
-def known_lms(module: Base) -> list[dspy.BaseLM]:
-    """Every LM that the module is known to call."""
-    roles = [*module.roles().values(), *(solver_roles(module) if module._setup.solver else ())]
-    return [lm for role in roles for lm in role.lms] + module.judge_lms
-
-
 def warn_if_greedy(roles: Sequence[Role], config: dict[str, Any], k: int) -> None:
     """One predictor that samples is enough to make the solutions vary."""
     greedy: list[list[str]] = []
@@ -304,14 +290,6 @@ def warn_if_greedy(roles: Sequence[Role], config: dict[str, Any], k: int) -> Non
         greedy.append(fixed if k > len(role.lms) else [])
     for model in greedy[0] if greedy and all(greedy) else ():
         warn(f"{model} samples greedily (temperature 0 or top_k 1), so its samples cannot vary")
-
-
-def require_prices(lms: Sequence[dspy.BaseLM]) -> None:
-    for lm in lms:
-        if not is_priced(lm):
-            raise ConfigError(
-                f"a dollar budget needs a price for {lm.model}: set input_cost_per_token and output_cost_per_token"
-            )
 
 
 def warn(message: str) -> None:

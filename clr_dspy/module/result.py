@@ -135,7 +135,8 @@ def _warnings(decision: Decision[Candidate], journal: QuestionJournal, setup: Se
     asked = statuses["valid"] + statuses["refuted"] + statuses["unreadable"]
     noted = Counter(warning for step in journal.steps for warning in step.warnings)
     warnings = [warning if times == 1 else f"{warning} ({times} times)" for warning, times in noted.items()]
-    if lost := [call for call in journal.calls if call.stage == "falsify" and call.lost]:
+    falsified = (step for (stage, _), step in sorted(journal.samples.items()) if stage == "falsify")
+    if lost := [step.calls[-1] for step in falsified if step.calls and step.calls[-1].lost]:
         counted = "an estimated weight" if setup.policy.unreadable == "survives" else "no weight"
         warnings.append(f"checks got no reply, so their solutions have {counted}: {_causes(lost)}")
     if statuses["unreadable"] > _COMMON * asked:

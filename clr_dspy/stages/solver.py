@@ -11,6 +11,7 @@ from pydantic_core import to_jsonable_python
 from clr_dspy.calls.adapters import run_users, watching
 from clr_dspy.calls.internals import annotation_allows_none
 from clr_dspy.calls.journal import SampleJournal, TraceEntry, current
+from clr_dspy.calls.loop import in_thread
 from clr_dspy.errors import DataError
 from clr_dspy.records import BY_BUDGET, BY_CHECKS, BY_MODEL, Candidate, Result, Verdict
 from clr_dspy.signatures.build import Signature
@@ -42,7 +43,7 @@ class ModuleSolver:
         journal, question = current(), self.question
         try:
             prediction = await self._run(journal)
-            solution = self._read(prediction, journal)
+            solution = await in_thread(lambda: self._read(prediction, journal))  # A trace can be long.
         except Exception as error:
             journal.error = error
             journal.fail("unreadable", f"the solver raised {described(error)}")

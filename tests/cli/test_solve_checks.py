@@ -96,3 +96,9 @@ def test_a_check_that_always_raises_shows_its_traceback_and_the_bill(solve, tmp_
     (tmp_path / "broken.py").write_text("def check(inputs, candidate):\n    return inputs['query']")
     with pytest.raises(KeyError, match="billed before this error: calls 3"):
         solve("--checks", "broken.py:check")
+
+
+def test_check_finds_a_bad_name_before_any_call(cli, serve):
+    server = serve()
+    run = cli("check", "--model", "any/name", "--api-base", server.url, "--checks", "maths")
+    assert (run.code, "unknown check 'maths'" in run.err, server.requests) == (1, True, [])

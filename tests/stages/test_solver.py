@@ -4,9 +4,18 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import dspy
+import pydantic
 import pytest
 
-from clr_dspy import CLRModule, CLRWarning, ConfigError, NoAnswerError, SelfConsistency, UncheckedError
+from clr_dspy import (
+    Budget,
+    CLRModule,
+    CLRWarning,
+    ConfigError,
+    NoAnswerError,
+    SelfConsistency,
+    UncheckedError,
+)
 from tests.stages.world import (
     AsyncTwoCalls,
     Model,
@@ -290,3 +299,46 @@ def test_what_is_no_module_is_refused():
         CLRModule(solver=lambda question: "42")
     with pytest.raises(ConfigError, match="built-in solver"):
         CLRModule().solver = TwoCalls()
+
+
+def test_typed_outputs_and_several_voted_fields(model):
+    class Point(pydantic.BaseModel):
+        x: int
+
+    signature = dspy.Signature("question -> place: Point, size: int, note", custom_types={"Point": Point})
+    sizes = iter([1, 2, 2])
+
+    def locate(self, question):
+        return dspy.Prediction(place=Point(x=3), size=next(sizes), note="Here.", scratch=object())
+
+    server = model()
+    out = CLRModule(signature, 3, 2, vote_on=["place", "size"], solver=Scripted(locate))(question="q")
+    assert (out.place, out.size, out.note, "scratch" in out) == (Point(x=3), 2, "Here.", False)
+    assert "0x" not in server.requests[0].prompt, "an address would make each rerun a new prompt"
+
+
+def test_cancelling_the_caller_closes_the_solvers_calls(model):
+    server = model(plan=lambda request: Reply("late", delay=60))
+
+    async def cancelled(solver):
+        task = asyncio.create_task(SelfConsistency(k=2, solver=solver).acall(question="q"))
+        await asyncio.to_thread(server.wait_for, lambda: server.in_flight == 2)
+        task.cancel()
+        await asyncio.to_thread(server.wait_for, lambda: not server.in_flight)
+
+    for solver in (TwoCalls(), AsyncTwoCalls()):
+        asyncio.run(cancelled(solver))
+    assert (server.dropped, parts(server)) == (4, ["plan"] * 4)
+
+
+def test_a_dollar_budget_covers_the_solvers_own_lm(model):
+    server, solver = model(), TwoCalls()
+    priced = server.lm(engine="auto", input_cost_per_token=0, output_cost_per_token=0.001)
+    solver.plan.lm = server.lm("hosted_vllm/unpriced", engine="auto")
+    options = {"k": 8, "solver_lm": priced, "budget": Budget(dollars=0.06)}
+    with pytest.raises(ConfigError, match="a price for hosted_vllm/unpriced"):
+        SelfConsistency(solver=solver, **options)(question="q")
+    assert not server.requests
+    result = SelfConsistency(solver=TwoCalls(), **options)(question="q").clr
+    assert (result.stopped, result.usage["total"].used.cost) == ("dollars", pytest.approx(0.06))
+    assert "cost_per_token" not in json.dumps(server.requests[0].body)

@@ -10,7 +10,7 @@ import dspy
 import pytest
 
 from clr_dspy import CLRModule, CLRWarning, ConfigError, SelfConsistency
-from tests.stages.world import Model, Scripted, TwoCalls, parts
+from tests.stages.world import Model, Scripted, TwoCalls, fields, parts
 
 LOAD_BOTH = """
 import sys, warnings, dspy
@@ -157,3 +157,13 @@ def test_a_state_asks_again_for_what_it_cannot_hold(serve, name):
     clr = CLRModule(**{name: given[name]})
     clr.load_state(state)
     assert clr.k == 3
+
+
+def test_a_saved_react_agent_runs(model, tmp_path):
+    calls = '{"tool_calls": [{"name": "submit", "args": {"answer": "42"}}]}'
+    model(tool_calls=lambda request: fields(request, next_thought="Done.", tool_calls=calls))
+    clr = CLRModule(k=2, m=2, solver=dspy.ReAct("question -> answer", tools=[Helper(None).look_up]))
+    clr.save(tmp_path, save_program=True)
+    clr(question="q")
+    out = dspy.load(tmp_path, allow_pickle=True)(question="q")
+    assert (out.answer, len(out.clr.calls), out.clr.usage["total"].billed.calls) == ("42", 6, 0)

@@ -92,6 +92,15 @@ def test_a_call_lost_in_the_loop_is_no_verdict(model):
         CLRModule(k=1, m=2, tools=[multiply])(question="q")
 
 
+def test_a_tool_that_loses_its_own_call_costs_no_verdict(model):
+    def consult(topic: str) -> str:
+        return dspy.Predict("topic -> remark")(topic=topic).remark
+
+    model(falsify=once(using("consult", topic="primes")), remark=lambda request: error(500))
+    result = CLRModule(k=1, m=2, tools=[consult])(question="q").clr
+    assert (result.checked, len(result.failures), result.warnings) == (True, 1, [])
+
+
 def test_a_tools_own_calls_are_counted(model):
     def consult(topic: str) -> str:
         return dspy.Predict("topic -> remark")(topic=topic).remark

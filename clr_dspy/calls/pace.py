@@ -37,14 +37,19 @@ class Pace:
         if before and taken > 2 and accepted[-1] >= before.start:  # Or that run measured nothing.
             ran = max(refused_at - before.start, 0.0)
             refused_rate = before._rate_after(ran)
-            if not before._in_batches:
+            if not before._doubling:
+                self._taken_at_once = before._taken_at_once
+                # A span that covers the end of one fixed window and the start of the next takes up to double.
+                straddled = self._taken_at_once <= taken <= 2.1 * self._taken_at_once
+                self._rate = self._taken_at_once / span if straddled else 0.85 * self._rate
+            elif not before._in_batches:
                 # The sooner the refusal came, the further the run was above the limit.
                 self._rate = max(min(0.8 + 0.05 * ran / span, 0.95) * self._rate, refused_rate / 2)
                 self._taken_at_once = before._taken_at_once
             elif self._rate >= _MOST * refused_rate:
                 self._rate = min(self._rate, 0.95 * refused_rate)
             else:
-                self._rate = 0.8 * refused_rate  # The batch was too large, but its rate may do.
+                self._rate = 0.9 * refused_rate  # The batch was too large, but its rate may do.
             self._doubling = min(_PAUSES_TO_DOUBLE * pause, _LONGEST_TO_DOUBLE_SECONDS)
         takes_batches = bool(self._doubling) and self._taken_at_once >= _MOST * self._rate * span
         self._in_batches: bool = takes_batches and pause >= 1  # A shorter pause costs little.

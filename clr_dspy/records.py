@@ -118,7 +118,8 @@ class Call(Record):
     """One model call, which took `1 + retries` requests.
 
     `billed` is false when the reply came from the cache, or none came. `estimated` is true when the provider's
-    token counts were absent or did not add up. `cached_tokens` are the input tokens that it read from its own cache.
+    token counts were absent or did not add up. Of the input tokens, the provider read `cached_tokens` from its
+    own cache, and reported `cache_write_tokens` as written to it.
     """
 
     stage: Stage
@@ -129,6 +130,7 @@ class Call(Record):
     output_tokens: int = 0
     reasoning_tokens: int = 0
     cached_tokens: int = 0
+    cache_write_tokens: int = 0
     estimated: bool = False
     cost: float | None = None
     billed: bool = False
@@ -163,6 +165,7 @@ class Spend(Record):
     output_tokens: int = 0
     reasoning_tokens: int = 0
     cached_tokens: int = 0
+    cache_write_tokens: int = 0
     estimated: bool = False
     cost: float | None = 0.0
 
@@ -178,6 +181,7 @@ class Spend(Record):
             output_tokens=self.output_tokens + other.output_tokens,
             reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
             cached_tokens=self.cached_tokens + other.cached_tokens,
+            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
             estimated=self.estimated or other.estimated,
             cost=None if self.cost is None or other.cost is None else self.cost + other.cost,
         )
@@ -192,6 +196,7 @@ class Spend(Record):
             output_tokens=sum(call.output_tokens for call in made),
             reasoning_tokens=sum(call.reasoning_tokens for call in made),
             cached_tokens=sum(call.cached_tokens for call in made),
+            cache_write_tokens=sum(call.cache_write_tokens for call in made),
             estimated=any(call.estimated for call in made),
             cost=None if unpriced else sum(call.cost or 0.0 for call in made),
         )

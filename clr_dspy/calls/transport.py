@@ -24,6 +24,7 @@ from clr_dspy.errors import CLRError
 from clr_dspy.records import Call, Failure, Stage
 
 DEFAULT_TIMEOUT_SECONDS = 1800.0
+LONG_PROMPT_BYTES = 8192  # About 2,000 tokens. Most providers cache nothing under 1,024.
 # DSPy puts `timeout` into the cache key, so raising it would discard every paid reply.
 # The engine always gets this value, and the gate keeps the real deadline.
 _ENGINE_TIMEOUT_SECONDS = 86400.0
@@ -116,7 +117,7 @@ class _Sending:
                 problem = problem._replace(kind="unsent")
             update["failure"] = Failure(stage=self.call.stage, index=self.call.index, **problem._asdict())
         if not self.call.tokens:
-            update["cost"] = wire.cost_of(self.lm, 0, 0, False, None)
+            update["cost"] = wire.cost_of(self.lm, (0, 0), False, None)
         return self.call.model_copy(update=update)
 
     async def run(self) -> Problem | None:
@@ -201,13 +202,16 @@ class _Sending:
     ) -> None:
         """Add a reply's tokens to the call. `paid` is DSPy's account of them, and None for a cached reply."""
         read, wrote, estimated = wire.tokens_of(self.request, response, paid)
-        cost, call = wire.cost_of(self.lm, read, wrote, estimated or not response, cost), self.call
-        usage = response.usage if response else dspy.lm15.Usage()
+        usage, call = response.usage if response else dspy.lm15.Usage(), self.call
+        cached = min(usage.cache_read_tokens or 0, read)
+        stored = min(usage.cache_write_tokens or 0, read - cached)
+        cost = wire.cost_of(self.lm, (read, wrote, cached, stored), estimated or not response, cost)
         update = {
             "input_tokens": call.input_tokens + read,
             "output_tokens": call.output_tokens + wrote,
             "reasoning_tokens": call.reasoning_tokens + (usage.reasoning_tokens or 0),
-            "cached_tokens": call.cached_tokens + min(usage.cache_read_tokens or 0, read),
+            "cached_tokens": call.cached_tokens + cached,
+            "cache_write_tokens": call.cache_write_tokens + stored,
             "estimated": call.estimated or estimated,
             "cost": None if cost is None and call.cost is None else (call.cost or 0) + (cost or 0),
             "billed": paid is not None,

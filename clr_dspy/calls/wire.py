@@ -12,7 +12,13 @@ from clr_dspy.calls.internals import is_native, load_litellm, model_info, respon
 from clr_dspy.calls.replicas import Replicas
 from clr_dspy.records import Cause, FailureKind
 
-OWN_PRICES = ("input_cost_per_token", "output_cost_per_token")
+# The settings for a user's own prices, named as in litellm's list, in the order of `Prices`.
+OWN_PRICES = (
+    "input_cost_per_token",
+    "output_cost_per_token",
+    "cache_read_input_token_cost",
+    "cache_creation_input_token_cost",
+)
 
 _OPENAI_REASONER = re.compile(r"/(o\d|gpt-[5-9])[^/]*$")
 # How providers say that a reply ended, in lower case. Any other word means that the server broke it off.
@@ -27,6 +33,20 @@ class Problem(NamedTuple):
     cause: Cause
     message: str
     kind: FailureKind = ""
+
+
+class Prices(NamedTuple):
+    """Dollars for one token."""
+
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+
+    def of(self, read: float, wrote: float, cached: float = 0, stored: float = 0) -> float:
+        """Of the input tokens `read`, `cached` came from the provider's cache and `stored` went into it."""
+        in_cache = cached * self.cache_read + stored * self.cache_write
+        return float((read - cached - stored) * self.input + in_cache + wrote * self.output)
 
 
 def warm_up(lm: dspy.BaseLM) -> None:
@@ -117,7 +137,7 @@ def _prompt_was_cut(lm: dspy.BaseLM, request: Request, response: Response) -> bo
     read = response.usage.input_tokens or 0
     if not (lm.model.startswith("ollama") or stamp == "fp_ollama") or read < _SMALLEST_CUT_PROMPT:
         return False
-    return sum(len(text.split(maxsplit=read)) for text in _prompt(request)) > read
+    return sum(len(text.split(maxsplit=read)) for text in texts_of(request)) > read
 
 
 def tokens_of(request: Request, response: Response | None, paid: object = None) -> tuple[int, int, bool]:
@@ -144,31 +164,48 @@ def tokens_of(request: Request, response: Response | None, paid: object = None) 
     if read and wrote >= max(usage.reasoning_tokens or 0, 1) and total in (0, read + wrote):
         return read, wrote, False
     if not read:
-        guess = sum(map(_estimate, _prompt(request)))
+        guess = sum(map(_estimate, texts_of(request)))
         read = total - wrote if total > wrote > 0 else min(guess, total - 1) if total > 1 + wrote else guess
     wrote = max(wrote, total - read, usage.reasoning_tokens or 0) or _estimate(written)
     return read, wrote, True
 
 
-def cost_of(lm: dspy.BaseLM, read: int, wrote: int, estimated: bool, reported: float | None) -> float | None:
+def cost_of(
+    lm: dspy.BaseLM, tokens: tuple[int, ...], estimated: bool, reported: float | None
+) -> float | None:
     """Dollars, or None when unknown. litellm reports 0 for a model that it has no price for; that is not free."""
-    prices = [lm.kwargs.get(name) for name in OWN_PRICES]
-    if prices == [None, None]:
-        hosted = isinstance(lm.engine, str | Replicas)
-        if not (hosted and estimated and any(prices := _listed_prices(lm.model))):
-            return reported or None
-    return float(read * (prices[0] or 0) + wrote * (prices[1] or 0))
+    if (has_own_prices(lm) or (estimated and isinstance(lm.engine, str | Replicas))) and (
+        prices := prices_of(lm)
+    ):
+        return prices.of(*tokens)
+    return reported or None
+
+
+def has_own_prices(lm: dspy.BaseLM) -> bool:
+    return any(lm.kwargs.get(name) is not None for name in OWN_PRICES)
+
+
+def prices_of(lm: dspy.BaseLM) -> Prices | None:
+    """The user's prices, or else the listed ones. Without a price of its own, cache use costs what input does."""
+    given = {name: price for name in OWN_PRICES if (price := lm.kwargs.get(name)) is not None}
+    if not given.keys() & OWN_PRICES[:2]:
+        known = listed(lm.model)
+        if not any(map(known.get, OWN_PRICES[:2])):
+            return None
+        given = {name: known[name] for name in OWN_PRICES if known.get(name)} | given
+    read, wrote = (given.get(name, 0) for name in OWN_PRICES[:2])
+    return Prices(read, wrote, *(given.get(name, read) for name in OWN_PRICES[2:]))
 
 
 def is_priced(lm: dspy.BaseLM) -> bool:
-    return any(lm.kwargs.get(name) is not None for name in OWN_PRICES) or any(_listed_prices(lm.model))
+    return prices_of(lm) is not None
 
 
 @cache
-def _listed_prices(name: str) -> list[Any]:
+def listed(name: str) -> dict[str, Any]:
+    """What litellm's list says of a model: its prices, and what it supports."""
     provider, _, model = name.partition("/") if "/" in name else ("openai", "", name)
-    listed = model_info(provider, model)
-    return [listed.get(price) for price in OWN_PRICES]
+    return dict(model_info(provider, model))
 
 
 def _count(usage: object, *names: str) -> int:
@@ -180,7 +217,7 @@ def _estimate(text: str) -> int:
     return -(-len(text.encode(errors="replace")) // _BYTES_PER_TOKEN)
 
 
-def _prompt(request: Request) -> list[str]:
+def texts_of(request: Request) -> list[str]:
     parts = [part for message in request.messages for part in message.parts]
     return [str(request.system or ""), *(getattr(part, "text", None) or "" for part in parts)]
 

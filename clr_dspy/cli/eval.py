@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from clr_dspy.cli import options
-from clr_dspy.cli.output import count, note, show, show_json, usage_line
+from clr_dspy.cli.output import count, dollars, note, show, show_json, usage_line
 
 if TYPE_CHECKING:
     from clr_dspy.evals import Figures
+    from clr_dspy.evals.projection import Projection
 
 _EMBEDDED_CONCURRENCY = 2
 
@@ -39,7 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-baseline", dest="baseline", action="store_const", const=False, help="skip the 2K plain solves"
     )
-    parser.add_argument("--dry-run", action="store_true", help="show the calls still to make, and make none")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="estimate the calls, tokens and dollars left, and make no call"
+    )
     parser.add_argument("--ray", metavar="ADDRESS", help="make the calls on this Ray cluster")
     for name, kind in options.LIMITS:
         parser.add_argument(f"--cap-{name}", type=kind, metavar="N", help=f"pause the whole run at N {name}")
@@ -49,6 +52,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.dry_run:
+        options.stay_offline()
+
     import dspy
 
     from clr_dspy.cli.progress import progress
@@ -72,13 +78,7 @@ def run(args: argparse.Namespace) -> int:
         if args.json:
             show_json(due.model_dump())
         else:
-            bound = "about" if due.at_least else "at most"
-            show(
-                f"{count(due.problems, 'problem')}, {count(repeats, 'repeat')}: {bound} {count(due.calls, 'call')}"
-            )
-            show(
-                f"{due.solves:,} solves with claims, {due.checks:,} checks, {due.plain_solves:,} plain solves"
-            )
+            show(outlook(due, repeats))
         return 0
 
     embedded = config.solver and all(model.embedded for model in config.solver)
@@ -116,6 +116,24 @@ def run(args: argparse.Namespace) -> int:
     if figures.halted:
         note(f"Paused at the cap on {figures.halted}; run again with a higher cap, or none, to resume.")
     return 0
+
+
+def outlook(due: "Projection", repeats: int) -> str:
+    bound = "about" if due.at_least else "at most"
+    basis = f"from {count(due.measured_trials, 'trial')}" if due.measured_trials else "by assumption"
+    lines = [
+        f"{count(due.problems, 'problem')}, {count(repeats, 'repeat')}: {bound} {count(due.calls, 'call')}",
+        f"{due.solves:,} solves with claims, {due.checks:,} checks, {due.plain_solves:,} plain solves",
+        "",
+        f"Estimated {basis}: {count(due.expected_calls, 'call')}",
+        f"Tokens: {due.tokens:,} ({due.tokens_low:,} to {due.tokens_high:,}), "
+        f"of which {due.output_tokens:,} are output",
+    ]
+    if due.dollars is not None:
+        lines.append(
+            f"Dollars: {dollars(due.dollars)} ({dollars(due.dollars_low)} to {dollars(due.dollars_high)})"
+        )
+    return "\n".join([*lines, *due.notes])
 
 
 def summary(figures: "Figures") -> str:

@@ -107,6 +107,11 @@ def settings(args: argparse.Namespace) -> "Config":
     return load_config(args.config, default_model=EMBEDDED, **flags(args))
 
 
+def stay_offline() -> None:
+    """Take prices from the list that is installed. litellm and DSPy would each fetch the latest."""
+    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+
+
 def start_dspy(config: "Config") -> None:
     """Tune this process for many calls: no histories in memory, and no library chatter on the terminal."""
     os.environ.setdefault("LITELLM_MODE", "PRODUCTION")  # Or it would load any .env file that it finds.

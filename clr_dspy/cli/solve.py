@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("question", nargs="?", help="the question; without it, or with -, stdin is read")
     source.add_argument("--file", type=Path, help="read the question from a file")
+    parser.add_argument("--dry-run", action="store_true", help="print the prompts, and make no call")
     options.add_common(parser)
     options.add_models(parser)
     options.add_vote(parser)
@@ -27,6 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     question, config = _question(args), options.settings(args)
+    if args.dry_run:
+        options.stay_offline()
     options.start_dspy(config)
 
     import dspy
@@ -35,6 +38,11 @@ def run(args: argparse.Namespace) -> None:
     from clr_dspy.cli.progress import progress
 
     clr = config.clr(notify=note)
+    if args.dry_run:
+        from clr_dspy.cli.prompts import show_prompts
+
+        show_prompts(clr, question, args.json)
+        return
     with progress("calls", (2 if config.falsify else 1) * clr.k) as advance:
 
         class Counter(BaseCallback):  # type: ignore[misc]

@@ -70,6 +70,8 @@ class ModelConfig(Settings):
     retries: int = Field(default=4, ge=0, le=20)
     input_cost_per_token: float | None = Field(default=None, ge=0)
     output_cost_per_token: float | None = Field(default=None, ge=0)
+    cache_read_input_token_cost: float | None = Field(default=None, ge=0)
+    cache_creation_input_token_cost: float | None = Field(default=None, ge=0)
 
     @model_validator(mode="before")
     @classmethod

@@ -101,7 +101,8 @@ def _prompt(predictor: dspy.Predict) -> dict[str, Any]:
 def differences(name: str, old: Any, new: Any) -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         for key in {**old, **new}:
-            yield from differences(f"{name} {key}".strip(), old.get(key), new.get(key))
+            if key not in OWN_PRICES:  # Version 1 took the cache prices for sampling settings.
+                yield from differences(f"{name} {key}".strip(), old.get(key), new.get(key))
     elif name in ("solver", "falsifier") and len(old) == len(new):
         for before, after in zip(old, new, strict=True):
             yield from differences(name, before, after)

@@ -90,7 +90,7 @@ class Program:
                 filter(None, [voter.key, voter.aggregate, *voter.checks, *(t.func for t in voter.tools)]),
             )
             parts += [lm.model for lm in voter.judge_lms]
-            parts += [voter.policy.model_dump_json()] if voter is not self.first else []
+            parts += [voter.policy.deciding()] if voter is not self.first else []
         return digest(*parts) if parts else ""
 
 

@@ -71,7 +71,7 @@ def score(logged: LoggedTrial, plan: PlanLine) -> Scored | None:
 def score_arm(logged: LoggedTrial, plan: PlanLine, arm: Arm) -> ScoredArm | None:
     policy = policies(plan)[arm]
     for ending in reversed(logged.endings):
-        if (ending.arm, ending.code, ending.policy.model_dump()) == (arm, plan.code, policy.model_dump()):
+        if (ending.arm, ending.code, ending.policy.deciding()) == (arm, plan.code, policy.deciding()):
             samples = samples_in(ending, logged)
             return ScoredArm(samples, _as_it_ended(ending, samples), ending)
     # The user's code may take any number of calls, so only a live run can tell where it would stop.

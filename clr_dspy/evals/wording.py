@@ -78,6 +78,8 @@ def usage_facts(usage: Usage) -> dict[str, str]:
     }
     if used.cached_tokens:
         facts["Input tokens"] += f", of which {used.cached_tokens:,} were read from the provider's cache"
+    if used.cache_write_tokens:
+        facts["Cache writes"] = f"{used.cache_write_tokens:,} input tokens"
     if used.reasoning_tokens:
         facts["Output tokens"] += f", of which {used.reasoning_tokens:,} were reasoning"
     if used.estimated:

@@ -34,6 +34,11 @@ class Policy(Settings):
     risk: float = Field(default=0.01, gt=0, lt=1)
     budget: Budget = Budget()
     abstain_below: float | None = Field(default=None, ge=0, le=1)
+    warm_prefix: bool = True  # Changes what calls cost and when they leave, never which are made.
+
+    def deciding(self) -> str:
+        """The settings that can change a result, as JSON."""
+        return self.model_dump_json(exclude={"warm_prefix"})
 
     @model_validator(mode="after")
     def _within_limit(self) -> Self:

@@ -1,0 +1,161 @@
+"""Estimates beside what the rest of the run then costs, on a server whose counts follow its texts."""
+
+import json
+import random
+from urllib.parse import urlsplit
+
+import dspy
+import pytest
+
+from clr_dspy import Budget, CLRModule, Verifier
+from clr_dspy.evals import evaluate
+from clr_dspy.evals.experiment import project
+from tests.evals.scripted import write_problems
+from tests.evals.user_code import Reader
+from tests.support.caching import Caching, document
+from tests.support.loopback import confine
+from tests.support.server import claims, honest, solution
+
+PRICES = {"input_cost_per_token": 1e-6, "output_cost_per_token": 4e-6, "cache_read_input_token_cost": 1e-7}
+TASK = "context, question -> answer: int"
+
+
+def wordy(request):
+    draw = random.Random(f"{request.field('question')}{request.stage}{request.number}")
+    thought = "Hmm. " * draw.randint(100, 300)
+    if request.stage == "falsify":
+        return honest(request).replace("Tried each.", thought[:400])
+    if "`query`" in request.system:
+        return "<query>\nwhich\n</query>"
+    return solution(7 if draw.random() < 0.9 else 8, claims(2) * (request.stage == "solve"), thought)
+
+
+def examples(*tokens, **more):
+    return [
+        dspy.Example(context=document(size, f"Part{i:02}"), question=f"Case {i}?", answer=7, **more)
+        for i, size in enumerate(tokens)
+    ]
+
+
+@pytest.fixture
+def server(serve):
+    server = serve(Caching(wordy, bytes_per_token=3.2))
+    with dspy.context(lm=server.lm(cache=False, **PRICES)):
+        yield server
+
+
+def assert_close(due, cost):
+    assert due.dollars == pytest.approx(cost, rel=0.15)
+    assert due.dollars_low < cost < due.dollars_high < 2 * cost
+
+
+@pytest.mark.parametrize(
+    ("program", "data"),
+    [
+        (lambda: CLRModule(TASK, k=4, m=2), examples(*[100] * 20)),
+        (lambda: CLRModule(TASK, k=2, m=2), examples(*[100] * 4, *[400] * 6)),
+        (lambda: CLRModule(TASK, k=8, m=2, stop="exact"), examples(*[100] * 12)),
+        (lambda: CLRModule(TASK, k=2, m=2, solver=dspy.ChainOfThought(TASK)), examples(*[100] * 8)),
+        (lambda: Reader(k=2), examples(*[100] * 4, *[400] * 4)),
+        (lambda: Verifier(TASK, m=2), examples(*[100] * 10, solutions=["So 7. " * 90, "Thus 7."])),
+    ],
+    ids=["alike", "longer", "stopping", "solver", "program", "solutions"],
+)
+def test_four_problems_tell_what_the_rest_cost(program, data, server, tmp_path):
+    paid = evaluate(data[:4], tmp_path, program()).usage.billed.cost
+    made = len(server.requests)
+    due = project(data, tmp_path, program())
+    assert (len(server.requests), due.measured_trials, due.notes) == (made, 4, [])
+    assert_close(due, evaluate(data, tmp_path, program()).usage.billed.cost - paid)
+    assert due.expected_calls == pytest.approx(len(server.requests) - made, rel=0.25)
+    assert project(data, tmp_path, program()).model_dump(include={"dollars", "tokens"}) == {
+        "dollars": 0,
+        "tokens": 0,
+    }
+
+
+def test_a_larger_k_is_estimated_from_the_smaller(server, tmp_path):
+    data = examples(*[100] * 5)
+    paid = evaluate(data, tmp_path, CLRModule(TASK, k=2, m=2)).usage.billed.cost
+    due = project(data, tmp_path, CLRModule(TASK, k=5, m=2))
+    assert_close(due, evaluate(data, tmp_path, CLRModule(TASK, k=5, m=2)).usage.billed.cost - paid)
+
+
+def test_from_another_run_only_the_new_falsifier_is_due_at_its_own_price(server, tmp_path):
+    data = examples(*[100] * 4)
+    evaluate(data, tmp_path / "a", CLRModule(TASK, k=3, m=2))
+    dearer = server.lm(
+        "hosted_vllm/large", cache=False, input_cost_per_token=1e-5, output_cost_per_token=5e-5
+    )
+    clr = CLRModule(TASK, k=3, m=2, falsifier_lm=dearer)
+    due = project(data, tmp_path / "b", clr, reuse=tmp_path / "a")
+    cost = evaluate(data, tmp_path / "b", clr, reuse=tmp_path / "a").usage.billed.cost
+    assert (due.expected_calls, due.dollars) == (12, pytest.approx(cost, rel=0.15))
+    assert "some calls of hosted_vllm/large" in due.notes[0]
+
+
+def test_with_no_run_the_prompts_and_a_stated_assumption_give_a_range_that_holds(server, tmp_path):
+    data, clr = examples(100, 1500), CLRModule(TASK, k=2, m=2)
+    due = project(data, tmp_path, clr)
+    used = evaluate(data, tmp_path, clr).usage.used
+    assert due.input_tokens == pytest.approx(used.input_tokens * 3.2 / 4, rel=0.1)
+    assert (due.output_tokens, "replies of 1,000 tokens" in due.notes[0]) == (16_000, True)
+    assert due.dollars_low < used.cost < due.dollars_high
+    assert due.tokens_low < used.tokens < due.tokens_high
+
+
+def test_max_tokens_and_budgets_bound_what_is_assumed(server):
+    def due(**options):
+        return project(examples(100), None, CLRModule(TASK, k=8, m=2, **options), baseline=False)
+
+    assert due(solver_lm=server.lm(max_tokens=50)).output_tokens == 16 * 50
+    assert due(budget=Budget(calls=4)).expected_calls == 4
+    assert due(budget=Budget(dollars=0.01)).dollars_high == pytest.approx(0.01)
+    assert due(stop="adaptive").dollars_low < due().dollars_low
+
+
+def test_a_dry_run_runs_none_of_the_users_code(server):
+    class Bold(Reader):
+        def forward(self, context, question):
+            raise AssertionError
+
+    assert project(examples(100), None, Bold(k=2)).expected_calls == 10
+
+
+def test_a_model_with_no_price_gets_tokens_and_no_dollars(cli, serve, tmp_path, monkeypatch):
+    server = serve(Caching())
+    strays = confine(monkeypatch, lambda: [urlsplit(server.url).port])
+    data = write_problems(tmp_path / "data.jsonl")
+    command = ("eval", data, "--out", tmp_path / "run", "--model", "m", "--api-base", server.url, "--k", 2)
+    for limit in (0, 2):
+        if limit:
+            cli(*command, "--limit", limit)
+        due, text = json.loads(cli(*command, "--dry-run", "--json").out), cli(*command, "--dry-run").out
+        assert (
+            due["tokens_low"]
+            < due["tokens"]
+            == due["input_tokens"] + due["output_tokens"]
+            < due["tokens_high"]
+        )
+        assert [due["dollars"], due["dollars_low"], due["dollars_high"]] == [None] * 3
+        assert ("$" in text, "No price is known for hosted_vllm/m" in text) == (False, True)
+        assert (len(server.requests), strays) == (8 * limit, [])
+
+
+def test_solve_prints_the_prompts_that_it_would_send(cli, serve):
+    server = serve()
+    command = ("solve", "What is 6 x 7?", "--model", "m", "--api-base", server.url, "--k", 3)
+    text, due = cli(*command, "--dry-run").out, json.loads(cli(*command, "--dry-run", "--json").out)
+    assert (server.requests, due["calls"], text.count("What is 6 x 7?")) == ([], 6, 2)
+    cli(*command)
+    solve, falsify = (prompt["messages"] for prompt in due["prompts"])
+    assert solve == server.of("solve")[0].body["messages"]
+    assert falsify[0] == server.of("falsify")[0].body["messages"][0]
+    assert len(json.loads(cli(*command, "--dry-run", "--json", "--no-falsifier").out)["prompts"]) == 1
+
+
+def test_no_dry_run_loads_the_embedded_model(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("clr_dspy.embedded.process.submit", lambda *_: pytest.fail("a request was made"))
+    assert "1 + 1" in cli("solve", "1 + 1", "--dry-run").out
+    data = write_problems(tmp_path / "data.jsonl")
+    assert json.loads(cli("eval", data, "--out", tmp_path / "run", "--dry-run", "--json").out)["tokens"]

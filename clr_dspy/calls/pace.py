@@ -53,6 +53,8 @@ class Pace:
             self._doubling = min(_PAUSES_TO_DOUBLE * pause, _LONGEST_TO_DOUBLE_SECONDS)
         takes_batches = bool(self._doubling) and self._taken_at_once >= _MOST * self._rate * span
         self._in_batches: bool = takes_batches and pause >= 1  # A shorter pause costs little.
+        if self._in_batches and self._doubling:
+            self._doubling /= 2  # A refusal costs less.
         self._credit, self._counted_at = 1.0, -math.inf  # The requests that may leave, and as of when.
 
     def delay(self, now: float) -> float:

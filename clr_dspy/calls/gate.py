@@ -40,6 +40,7 @@ class Gate:
     def __init__(self) -> None:
         self.has_replied = False
         self.warm = False  # Whether the engine for this endpoint has been loaded.
+        self.refuses_markers = False  # Whether it has turned down a request for its cache markers.
         self._queue = asyncio.Lock()  # Only the first in line waits for room.
         self._changed = asyncio.Event()
         self._in_flight = 0

@@ -14,6 +14,8 @@ from dspy.lm15 import Request, Response
 
 from clr_dspy.calls import transport
 from clr_dspy.calls.loop import in_thread, together
+from clr_dspy.calls.prefixes import Prefix, prefix_of
+from clr_dspy.calls.wire import is_long
 from clr_dspy.errors import CLRError, ConfigError
 from clr_dspy.method import Stages
 from clr_dspy.planning import Budget, Meter
@@ -82,7 +84,9 @@ class Journal:
         while isinstance(tracker, Bypassed):
             tracker = tracker.tracker
         with dspy.context(usage_tracker=tracker):
-            return await transport.send(lm, request, options, stage, index, interrupted=interrupted)
+            return await transport.send(
+                lm, request, options, stage, index, shared_prefix(request), interrupted=interrupted
+            )
 
     def warn(self, message: str) -> None:
         if self.outer:
@@ -102,6 +106,15 @@ def around() -> Journal | None:
     """The innermost journal, if there is one."""
     journal: Journal | None = dspy.settings.get("clr_journal")
     return journal
+
+
+def shared_prefix(request: Request) -> Prefix | None:
+    """What a long request shares with the other samples of its question, unless warming is off for that."""
+    inputs, sample = dspy.settings.get("clr_shared"), around()
+    if not inputs or not isinstance(sample, SampleJournal) or sample.stage == "judge" or not is_long(request):
+        return None
+    first = sample.stage == "solve" and len(sample.calls) == 1
+    return prefix_of(request, inputs, dspy.settings.get("clr_own"), first)
 
 
 def current() -> "SampleJournal":

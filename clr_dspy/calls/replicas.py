@@ -29,6 +29,7 @@ class _Pool:
     timeout: float
     api: str = "chat"
     key_variable: str | None = None
+    prefix = ""  # Set on a copy for one call. It is no field, and so is never saved.
 
     @property
     def endpoint(self) -> str:
@@ -47,8 +48,12 @@ class _Pool:
         return cls(**state)
 
     def _in_turn(self) -> list[str]:
-        """The addresses in random order, those that failed a moment ago last."""
-        shuffled, now = _random.sample(self.addresses, len(self.addresses)), time.monotonic()
+        """The addresses in random order, those that failed a moment ago last.
+
+        Calls that share a long prefix get the same order, and so reach the replica that has it cached.
+        """
+        dice = random.Random(self.prefix) if self.prefix else _random
+        shuffled, now = dice.sample(self.addresses, len(self.addresses)), time.monotonic()
         return sorted(shuffled, key=lambda address: _resting_until.get(address, 0) > now)
 
     def _settings(self, address: str) -> dict[str, Any]:

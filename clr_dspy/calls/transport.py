@@ -2,12 +2,12 @@
 
 import asyncio
 import hashlib
-import os
 import random
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -18,13 +18,14 @@ from clr_dspy.calls import faults, wire
 from clr_dspy.calls.gate import MAX_WAIT_SECONDS, Gate, now
 from clr_dspy.calls.internals import Attempt, CacheEntry, response_text
 from clr_dspy.calls.loop import in_thread
+from clr_dspy.calls.prefixes import Prefix
 from clr_dspy.calls.replicas import AsyncReplicas
+from clr_dspy.calls.warming import Warming
 from clr_dspy.calls.wire import Problem
 from clr_dspy.errors import CLRError
 from clr_dspy.records import Call, Failure, Stage
 
 DEFAULT_TIMEOUT_SECONDS = 1800.0
-LONG_PROMPT_BYTES = 8192  # About 2,000 tokens. Most providers cache nothing under 1,024.
 # DSPy puts `timeout` into the cache key, so raising it would discard every paid reply.
 # The engine always gets this value, and the gate keeps the real deadline.
 _ENGINE_TIMEOUT_SECONDS = 86400.0
@@ -45,15 +46,7 @@ def endpoint_id(lm: dspy.BaseLM) -> str:
     if not isinstance(lm.engine, str):
         engine = lm.engine or lm.async_engine
         return digest(lm.model, type(engine).__qualname__, getattr(engine, "endpoint", None))
-    provider = (lm.model.partition("/")[0] if "/" in lm.model else "openai").upper().removesuffix("_CHAT")
-    address = (
-        lm.kwargs.get("api_base")
-        or lm.kwargs.get("base_url")
-        or os.environ.get(f"{provider}_API_BASE")
-        or os.environ.get(f"{provider}_BASE_URL")
-        or ""
-    )
-    return digest(lm.model, str(address).rstrip("/"))
+    return digest(lm.model, wire.address_of(lm).rstrip("/"))
 
 
 def sample_config(
@@ -72,15 +65,17 @@ async def send(
     options: dict[str, Any],
     stage: Stage,
     index: int,
+    prefix: Prefix | None = None,
     *,
     interrupted: Callable[[Call], object] | None = None,
 ) -> tuple[Call, Response | None]:
     """Make one call. A fault that costs only this sample is its `failure`; any other is raised.
 
     The response is None unless the reply ended normally or at the token limit. If the call is cancelled or
-    raises, `interrupted` first gets its record, with the requests made and the tokens paid so far.
+    raises, `interrupted` first gets its record, with the requests made and the tokens paid so far. Calls with
+    the same `prefix` let one of them go first, so that the provider caches it.
     """
-    sending = _Sending(lm, request, options, Call(stage=stage, index=index, model=lm.model))
+    sending = _Sending(lm, request, options, Call(stage=stage, index=index, model=lm.model), prefix)
     try:
         problem = await sending.run()
     except BaseException as error:
@@ -93,11 +88,13 @@ async def send(
 class _Sending:
     """One call under way. `call` adds up what its requests have cost."""
 
-    def __init__(self, lm: dspy.BaseLM, request: Request, options: dict[str, Any], call: Call) -> None:
+    def __init__(
+        self, lm: dspy.BaseLM, request: Request, options: dict[str, Any], call: Call, prefix: Prefix | None
+    ) -> None:
         self.lm, self.request, self.options, self.call = lm, wire.corrected(lm, request), dict(options), call
         self.response: Response | None = None
         self.last_cost: float | None = None  # Of `response` alone.
-        self.requests = 0
+        self.prefix, self.requests = prefix, 0
         self.lm_changes: dict[str, Any] = {}
         self.timeout: float | None = None
         timeout = options.get("timeout", lm.kwargs.get("timeout")) or DEFAULT_TIMEOUT_SECONDS
@@ -105,7 +102,8 @@ class _Sending:
             self.timeout, self.options["timeout"] = timeout, _ENGINE_TIMEOUT_SECONDS
         elif isinstance(pool := lm.async_engine, AsyncReplicas):
             self.timeout = pool.timeout
-            self.lm_changes["async_engine"] = replace(pool, timeout=_ENGINE_TIMEOUT_SECONDS)
+            self.lm_changes["async_engine"] = pool = replace(pool, timeout=_ENGINE_TIMEOUT_SECONDS)
+            pool.prefix = prefix.digest if prefix and not prefix.general else ""
         elif not isinstance(lm.engine, str) and lm.async_engine is None:
             self.lm_changes["async_engine"] = _Threaded(lm.engine)
 
@@ -143,10 +141,14 @@ class _Sending:
     async def _with_retries(self, gate: Gate) -> Problem | None:
         began, retries, strikes, timeouts = now(), self.lm.num_retries, 0, 0
         request = wire.as_sent(self.lm, self.request)
+        warming = (
+            await asyncio.to_thread(Warming.of, self.lm, gate, self.prefix, request) if self.prefix else None
+        )
         while True:
             try:
-                async with gate.slot(began, retries) as sent_at:
-                    raw = await self._attempt(gate, request, sent_at)
+                async with warming.turn() if warming else nullcontext(), gate.slot(began, retries) as sent_at:
+                    attempt = partial(self._attempt, gate, sent_at)
+                    raw = await (warming.send(attempt) if warming else attempt(request))
                     if raw and (
                         ours := next((c for c in faults.causes(raw) if isinstance(c, CLRError)), None)
                     ):
@@ -177,7 +179,7 @@ class _Sending:
             backoff = min(_BACKOFF_SECONDS * 2**strikes, MAX_WAIT_SECONDS) * random.uniform(0.5, 1)
             await asyncio.sleep(max(error.retry_after or 0 if error else 0, backoff))
 
-    async def _attempt(self, gate: Gate, request: Request, sent_at: float) -> dspy.LMError | None:
+    async def _attempt(self, gate: Gate, sent_at: float, request: Request) -> dspy.LMError | None:
         """Send one request. Its error is returned: raising another from it would chain a cause with secrets."""
         attempt, self.response = Attempt(changes=self.lm_changes), None
         self.requests += 1

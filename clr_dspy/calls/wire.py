@@ -1,5 +1,6 @@
 """The providers' quirks: what must change in a request, and how a reply's ending and token counts are read."""
 
+import os
 import re
 from dataclasses import replace
 from functools import cache
@@ -19,6 +20,7 @@ OWN_PRICES = (
     "cache_read_input_token_cost",
     "cache_creation_input_token_cost",
 )
+LONG_PROMPT_BYTES = 8192  # About 2,000 tokens. Most providers cache nothing under 1,024.
 
 _OPENAI_REASONER = re.compile(r"/(o\d|gpt-[5-9])[^/]*$")
 # How providers say that a reply ended, in lower case. Any other word means that the server broke it off.
@@ -77,10 +79,10 @@ def corrected(lm: dspy.BaseLM, request: Request) -> Request:
 def as_sent(lm: dspy.BaseLM, request: Request) -> Request:
     """Corrections that stay out of the cache key, so that stored replies are still found. Add new ones here."""
     config, extensions = request.config, dict(request.config.extensions or {})
-    if lm.model.startswith("deepseek/") and config.max_tokens and _ends_in_litellm(lm, request):
+    if lm.model.startswith("deepseek/") and config.max_tokens and ends_in_litellm(lm, request):
         # DeepSeek ignores max_completion_tokens too.
         extensions["max_tokens"], config = config.max_tokens, replace(config, max_tokens=None)
-    elif lm.model.startswith(("ollama_chat/", "ollama/")) and _ends_in_litellm(lm, request):
+    elif lm.model.startswith(("ollama_chat/", "ollama/")) and ends_in_litellm(lm, request):
         # Without these, Ollama drops what does not fit its context, and says nothing.
         extensions["extra_body"] = {"truncate": False, "shift": False, **(extensions.get("extra_body") or {})}
         if config.frequency_penalty is not None:
@@ -204,8 +206,27 @@ def is_priced(lm: dspy.BaseLM) -> bool:
 @cache
 def listed(name: str) -> dict[str, Any]:
     """What litellm's list says of a model: its prices, and what it supports."""
-    provider, _, model = name.partition("/") if "/" in name else ("openai", "", name)
-    return dict(model_info(provider, model))
+    return dict(model_info(*route_of(name)))
+
+
+def route_of(name: str) -> tuple[str, str]:
+    """A model's provider, and its name there."""
+    provider, _, model = name.partition("/")
+    return (provider, model) if model else ("anthropic" if name.startswith("claude") else "openai", name)
+
+
+def address_of(lm: dspy.BaseLM) -> str:
+    """The address that the user set, in the LM or the environment. Empty for the provider's own."""
+    if isinstance(lm.engine, Replicas):
+        return lm.engine.endpoint
+    provider = (lm.model.partition("/")[0] if "/" in lm.model else "openai").upper().removesuffix("_CHAT")
+    return str(
+        lm.kwargs.get("api_base")
+        or lm.kwargs.get("base_url")
+        or os.environ.get(f"{provider}_API_BASE")
+        or os.environ.get(f"{provider}_BASE_URL")
+        or ""
+    )
 
 
 def _count(usage: object, *names: str) -> int:
@@ -215,6 +236,11 @@ def _count(usage: object, *names: str) -> int:
 
 def _estimate(text: str) -> int:
     return -(-len(text.encode(errors="replace")) // _BYTES_PER_TOKEN)
+
+
+def is_long(request: Request) -> bool:
+    heads = (text[:LONG_PROMPT_BYTES].encode(errors="replace") for text in texts_of(request))
+    return sum(map(len, heads)) >= LONG_PROMPT_BYTES
 
 
 def texts_of(request: Request) -> list[str]:
@@ -230,7 +256,7 @@ def _through_litellm(lm: dspy.BaseLM) -> bool:
     return lm.engine == "litellm" or isinstance(lm.engine, Replicas)
 
 
-def _ends_in_litellm(lm: dspy.BaseLM, request: Request) -> bool:
+def ends_in_litellm(lm: dspy.BaseLM, request: Request) -> bool:
     """DSPy's default engine hands litellm the requests that it cannot send itself."""
     return _through_litellm(lm) or (lm.engine == "auto" and not is_native(lm, request))
 

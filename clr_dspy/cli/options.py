@@ -73,6 +73,13 @@ def add_models(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--no-cache", dest="cache", action="store_const", const=False, help="skip the reply cache"
     )
+    group.add_argument(
+        "--no-warm-prefix",
+        dest="warm_prefix",
+        action="store_const",
+        const=False,
+        help="start all calls at once, even on a long input that one could get cached first",
+    )
 
 
 def add_vote(parser: argparse.ArgumentParser, default_k: str = "32; embedded model 4") -> None:

@@ -26,6 +26,7 @@ _TOP_SETTINGS = (
     "template",
     "concurrency",
     "cache",
+    "warm_prefix",
     "checks",
     "falsify",
 )

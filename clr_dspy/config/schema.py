@@ -163,7 +163,7 @@ class Config(Policy):
         from clr_dspy.config.code import load_check
         from clr_dspy.config.lms import build_lms
 
-        names = ("k", "template", "stop", "risk", "budget", "abstain_below")
+        names = ("k", "template", "stop", "risk", "budget", "abstain_below", "warm_prefix")
         return {name: getattr(self, name) for name in names} | {
             "checks": list(map(load_check, self.checks)),
             "solver_lm": build_lms(self.solver, self.cache, notify),

@@ -16,7 +16,7 @@ from dspy.lm15 import Request
 
 from clr_dspy.calls import transport
 from clr_dspy.calls.gate import set_concurrency
-from clr_dspy.calls.journal import Journal, OnInterrupt, Sent
+from clr_dspy.calls.journal import Journal, OnInterrupt, Sent, shared_prefix
 from clr_dspy.calls.loop import run_async
 from clr_dspy.calls.transport import endpoint_id
 from clr_dspy.config import Config
@@ -100,10 +100,12 @@ class Cluster(Journal):
         home = zlib.crc32(str(options.get("rollout_id")).encode(errors="replace")) + len(
             str(request.messages)
         )
+        if (prefix := shared_prefix(request)) and not prefix.general:
+            home = int(prefix.digest, 16)  # Calls can wait for each other only within one worker.
         for attempt in range(_ATTEMPTS):
             worker = self.workers[(home + attempt) % len(self.workers)]
             try:
-                sent = await worker.send.remote(portable, request, options, stage, index)
+                sent = await worker.send.remote(portable, request, options, stage, index, prefix)
             except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError):
                 await asyncio.sleep(attempt * _PAUSE_SECONDS)
                 continue

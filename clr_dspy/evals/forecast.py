@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from clr_dspy.calls.transport import LONG_PROMPT_BYTES
-from clr_dspy.calls.wire import Prices, has_own_prices, prices_of
+from clr_dspy.calls.wire import LONG_PROMPT_BYTES, Prices, has_own_prices, prices_of
 from clr_dspy.evals.workload import Planned
 from clr_dspy.records import Call, Spend
 

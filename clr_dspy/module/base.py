@@ -41,10 +41,15 @@ class Job(NamedTuple):
     policy: Policy
     stages: Stages[Candidate]
     journal: QuestionJournal
+    inputs: dict[str, Any]
 
     async def run(self) -> Decision[Candidate]:
+        # The inputs that the samples share. False forbids warming, in any module further in too.
+        policy, outer = self.policy, dspy.settings.get("clr_shared")
+        warms = policy.warm_prefix and not policy.budget.seconds and outer is not False
         try:
-            return await decide(self.policy, self.stages, self.journal)
+            with dspy.context(clr_shared=warms and (self.inputs if policy.k > 1 or outer else None)):
+                return await decide(policy, self.stages, self.journal)
         except Exception as error:
             self.journal.note_bill(error)
             raise
@@ -223,7 +228,9 @@ class Base(dspy.Module):  # type: ignore[misc]
             policy = policy.model_copy(
                 update={"budget": budget.model_copy(update={"calls": budget.calls - 1})}
             )
-        return Job(policy, journal.outer.stand_in(stages) if journal.outer else stages, journal)
+        return Job(
+            policy, journal.outer.stand_in(stages) if journal.outer else stages, journal, question.inputs
+        )
 
     def _prediction(self, job: Job, decision: Decision[Candidate]) -> dspy.Prediction:
         try:

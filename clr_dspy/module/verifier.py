@@ -56,11 +56,12 @@ class Verifier(Base):
         exponent: float | None = None,
         unreadable: Unreadable = "survives",
         key: Key | None = None,
+        warm_prefix: bool = True,
     ) -> None:
         super().__init__()
         task, prompts = task_signature(signature), load_template(template)
         weighing: dict[str, Any] = {"m": m, "exponent": exponent, "unreadable": unreadable}
-        policy = Policy(k=1, **weighing)
+        policy = Policy(k=1, warm_prefix=warm_prefix, **weighing)
         setup = Setup(
             "Verifier", task, voted_fields(task, vote_on), prompts, policy, key, None, checks, tools
         )

@@ -103,6 +103,7 @@ class CLRModule(Voter):
         unreadable: Whether a claim without a readable verdict "survives" or "fails".
         key: Maps an answer to a hashable; answers with equal keys pool.
         aggregate: Replaces the vote. It takes the candidates and returns groups, winner first.
+        warm_prefix: On a long input, one call goes first so that the provider caches it for the others.
     """
 
     falsifier_lms = lms_of("falsify", "falsifier_lm")
@@ -129,9 +130,10 @@ class CLRModule(Voter):
         unreadable: Unreadable = "survives",
         key: Key | None = None,
         aggregate: Aggregator | None = None,
+        warm_prefix: bool = True,
     ) -> None:
         optional = _given(risk=risk, budget=budget, abstain_below=abstain_below, exponent=exponent)
-        policy = Policy(k=k, m=m, stop=stop, unreadable=unreadable, **optional)
+        policy = Policy(k=k, m=m, stop=stop, unreadable=unreadable, warm_prefix=warm_prefix, **optional)
         task, prompts = task_signature(signature), load_template(template)
         voted = voted_fields(task, vote_on)
         setup = Setup("CLRModule", task, voted, prompts, policy, key, aggregate, checks, tools)
@@ -173,8 +175,10 @@ class SelfConsistency(Voter):
         abstain_below: float | None = None,
         key: Key | None = None,
         aggregate: Aggregator | None = None,
+        warm_prefix: bool = True,
     ) -> None:
-        policy = Policy(k=k, m=0, stop=stop, **_given(risk=risk, budget=budget, abstain_below=abstain_below))
+        optional = _given(risk=risk, budget=budget, abstain_below=abstain_below)
+        policy = Policy(k=k, m=0, stop=stop, warm_prefix=warm_prefix, **optional)
         task, prompts = task_signature(signature), load_template(template)
         setup = Setup(
             "SelfConsistency", task, voted_fields(task, vote_on), prompts, policy, key, aggregate, checks

@@ -90,8 +90,9 @@ class Question:
         if getattr(lm.engine, "takes_reply_shape", False):
             config["reply_shape"] = _reply_shape(signature, claim_count)
         exchange = _Exchange(dspy.settings.adapter, read, "" if stage == "solve" else self.briefing)
+        own = as_plain_text(next(iter(more.values()), ""))  # Up to here, every sample sends the same.
         try:
-            with dspy.context(adapter=exchange):
+            with dspy.context(adapter=exchange, clr_own=own):
                 await role.predictor.acall(lm=lm, config=config, signature=signature, **as_plain_text(inputs))
         except UnusableReplyError as error:
             journal.fail(error.cause, str(error))

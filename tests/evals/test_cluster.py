@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from clr_dspy.evals import Problem
 from tests.evals.scripted import log_lines, write_problems
+from tests.support.caching import Caching, document
 from tests.support.server import Reply, claims, honest, solution
 
 # Read when Ray is imported: no usage reports, loopback only, and workers from this environment under `uv run`.
@@ -93,3 +95,11 @@ def test_a_killed_worker_changes_no_figure(cli, serve, cluster, tmp_path, monkey
 def test_ray_needs_a_served_model(cli, tmp_path):
     run = cli("eval", write_problems(tmp_path / "data.jsonl"), "--out", tmp_path, "--ray", "127.0.0.1:1")
     assert (run.code, "model server" in run.err) == (1, True)
+
+
+def test_a_long_input_is_read_in_full_once_for_each_stage_and_arm(cli, serve, cluster, tmp_path):
+    server = serve(Caching(delay=0.3))
+    data = write_problems(tmp_path / "data.jsonl", [Problem("p", document(3000), "42")])
+    model = ("--model", "m", "--api-base", server.url, "--k", 4)
+    assert cli("eval", data, "--out", tmp_path / "run", *model, "--ray", cluster).code == 0
+    assert (len(server.requests), server.script.full_readings) == (16, 3)

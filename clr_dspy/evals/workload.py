@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import dspy
 
-from clr_dspy.calls.adapters import prompt_adapter
+from clr_dspy.calls.internals import prompt_adapter
 from clr_dspy.evals.cases import Case
 from clr_dspy.evals.log_format import Arm
 from clr_dspy.evals.program import Program, within
-from clr_dspy.module.base import Base, solver_roles
+from clr_dspy.module.base import Base
+from clr_dspy.module.known_lms import solver_roles
 from clr_dspy.records import Stage
 from clr_dspy.stages.model import Role
 

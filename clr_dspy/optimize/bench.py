@@ -62,7 +62,7 @@ class Bench:
         policy = clr.policy.model_copy(update={"k": k, "stop": "never", "budget": Budget()})
         sampler = _Sampler(self, case, prompts, StageSampler(stages))
         journal = QuestionJournal(None, policy.budget, in_threads=clr.key is not None)
-        return Job(policy, drawing_from(sampler, stages), journal)
+        return Job(policy, drawing_from(sampler, stages), journal, case.inputs)
 
     def _grade(self, case: Case, job: Job, decision: Decision[Candidate]) -> Grade:
         try:

@@ -4,45 +4,43 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-# Left to itself, a small model gives a bare verdict, which is noise. After these words it has to do the working.
-WORKING_OPENS = "According to the problem, "
+# Left to itself, a small model copies each claim and calls it valid. A template that quotes these words gets
+# replies that solve the problem first, then set each claim beside that solution, and only then judge it.
+COMPARISON = "The student says ... My solution says ..."
 
 # "<" is allowed only as a comparison, so that a tag can do nothing but close the field. Lines have a length
 # limit because a small model that has lost its way may never end one.
-_RULES = rf"""
+_RULES = r"""
 char ::= [^<\r\n] | "<" [ =0-9]
-line ::= [^<\r\n ] char{{0,300}}
+line ::= [^<\r\n ] char{0,300}
 paragraph ::= [^<\r\n] char* "\n"
 text ::= paragraph ("\n"? paragraph)*
 verdict ::= line [.,:;] " " ("VALID" | "REFUTED")
-worked ::= "{WORKING_OPENS}" line "\nVerdict: " ("VALID" | "REFUTED")
+working ::= ("- " line "\n"){1,10}
+sentence ::= ([^<\r\n.] | "<" [ =0-9] | "." [0-9]){1,250} "."
+judgement ::= "right. Verdict: VALID" | "wrong. Verdict: REFUTED"
+compared ::= "The student says " sentence " My solution says " sentence " So this step is " judgement
 """
 
 
 def reply_grammar(shape: Sequence[Mapping[str, Any]], instructions: str) -> str:
-    """`shape` lists the fields in order: a name, a kind, and a count for claims and verdicts.
-
-    Where the `instructions` quote WORKING_OPENS, each verdict follows its own working and there is no analysis.
-    Any other template, such as a copy of the first release's `small`, gets an analysis and one line a verdict.
-    """
-    items = {"claims": "line", "verdicts": "verdict"}
-    if f"`{WORKING_OPENS}`" in instructions and any(field["kind"] == "verdicts" for field in shape):
-        items["verdicts"] = "worked"
-        shape = [field for field in shape if field["name"] != "analysis"]
+    """`shape` lists the fields in order: a name, a kind, and a count for claims and verdicts."""
+    compares = COMPARISON in instructions
     fields = [
-        f"{_literal('<' + field['name'] + '>', 1)} {_body(field, items)} {_literal('</' + field['name'] + '>')}"
+        f"{_literal('<' + field['name'] + '>', 1)} {_body(field, compares)} {_literal('</' + field['name'] + '>')}"
         for field in shape
     ]
     return "root ::= " + f" {_literal('', 2)} ".join(fields) + _RULES
 
 
-def _body(field: Mapping[str, Any], items: Mapping[str, str]) -> str:
+def _body(field: Mapping[str, Any], compares: bool) -> str:
     kind = field["kind"]
     if kind == "text":
-        return "text"
+        return "working" if compares and field["name"] == "analysis" else "text"
     if kind == "line":
         return r'line "\n"'
-    return " ".join(rf'"{number}. " {items[kind]} "\n"' for number in range(1, field["count"] + 1))
+    item = "line" if kind == "claims" else "compared" if compares else "verdict"
+    return " ".join(rf'"{number}. " {item} "\n"' for number in range(1, field["count"] + 1))
 
 
 def _literal(text: str, newlines: int = 0) -> str:

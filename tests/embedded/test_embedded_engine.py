@@ -16,6 +16,7 @@ import dspy
 import pytest
 from dspy.lm15 import Message, Request
 
+from clr_dspy import Verifier
 from clr_dspy.embedded import DEFAULT_MODEL, embedded_lm, process
 from clr_dspy.errors import CLRError, ConfigError, MissingExtraError
 
@@ -76,6 +77,23 @@ def test_settings_reach_the_model_and_its_logs_stay_off_the_terminal(lm, capfd):
 def test_a_reply_shape_becomes_a_grammar(lm):
     shape = [{"name": "analysis", "kind": "text"}, {"name": "verdicts", "kind": "verdicts", "count": 2}]
     assert sent(lm, reply_shape=shape)["grammar"].splitlines()[0] == (
+        r'root ::= "<analysis>\n" text "</analysis>" "\n\n" '
+        r'"<verdicts>\n" "1. " verdict "\n" "2. " verdict "\n" "</verdicts>"'
+    )
+
+
+def falsifier_grammar(lm, template):
+    out = Verifier(template=template, falsifier_lm=lm)(question="Why?", claims=["a", "b"])
+    return json.loads(out.clr.calls[0].reply)["grammar"].splitlines()[0]
+
+
+@pytest.mark.filterwarnings("ignore::clr_dspy.CLRWarning")
+def test_the_small_template_gets_working_before_each_verdict_and_its_first_release_does_not(lm):
+    assert falsifier_grammar(lm, "small") == (
+        r'root ::= "<analysis>\n" working "</analysis>" "\n\n" '
+        r'"<verdicts>\n" "1. " compared "\n" "2. " compared "\n" "</verdicts>"'
+    )
+    assert falsifier_grammar(lm, Path(__file__).parent / "small_v1.toml") == (
         r'root ::= "<analysis>\n" text "</analysis>" "\n\n" '
         r'"<verdicts>\n" "1. " verdict "\n" "2. " verdict "\n" "</verdicts>"'
     )

@@ -62,7 +62,7 @@ def test_instructions_and_history_reach_both_stages_and_small_keeps_its_examples
             "The conversation so far:\n[user]\nPick a number.\n\n[assistant]\n21\n\n"
             "The message to answer:\nDouble it.\nAdd \\frac12."
         )
-        assert any(message["role"] == "assistant" for message in request.body["messages"])
+    assert any(message["role"] == "assistant" for message in server.upstream.requests[0].body["messages"])
 
 
 def test_sampling_settings_reach_the_solver_of_that_request_only(front):

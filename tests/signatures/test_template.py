@@ -22,7 +22,8 @@ def test_a_shipped_template_builds_every_stage(name):
     clr = CLRModule(m=7, template=name)
     for predictor in (clr.solve, Verifier(m=7, template=name).extract):
         assert "7" in predictor.signature.fields["claims"].json_schema_extra["desc"]
-    assert "REFUTED" in clr.falsify.signature.instructions
+    falsify = clr.falsify.signature
+    assert "REFUTED" in falsify.instructions + falsify.fields["verdicts"].json_schema_extra["desc"]
     assert "claim" not in clr.baseline().solve.signature.instructions
 
 

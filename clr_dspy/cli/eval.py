@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from clr_dspy.evals import Figures
     from clr_dspy.evals.projection import Projection
 
-_EMBEDDED_CONCURRENCY = 2
+_EMBEDDED_CONCURRENCY = 8  # Enough to keep its slots busy.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from clr_dspy.datasets import Problem
 
 LIMITS = (("calls", int), ("tokens", int), ("dollars", float), ("seconds", float))
+UNNAMED = "unnamed/model"
 _COLUMNS = {
     "question": "the column that holds the question; join several with commas",
     "answer": "the column that holds the answer; NAME:label, :text, :from0 or :from1 says how it names an option",
@@ -112,6 +113,13 @@ def settings(args: argparse.Namespace) -> "Config":
     from clr_dspy.config.schema import EMBEDDED
 
     return load_config(args.config, default_model=EMBEDDED, **flags(args))
+
+
+def given(args: argparse.Namespace) -> "Config":
+    """Only what the user set, without what comes with the default model. UNNAMED stands for that model."""
+    from clr_dspy.config import load_config
+
+    return load_config(args.config, default_model=UNNAMED, **flags(args))
 
 
 def stay_offline() -> None:

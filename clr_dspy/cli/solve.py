@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +12,12 @@ from clr_dspy.cli.output import count, note, one_line, show, show_json, usage_li
 from clr_dspy.errors import CLRError, DataError, NoAnswerError
 
 if TYPE_CHECKING:
+    from clr_dspy.config import Config
     from clr_dspy.records import Candidate, Result
 
 MAX_QUESTION_BYTES = 4_000_000
+# For a question with no model named. The default model's own verdicts are noise, so it gives none.
+_FIRST_RUN = {"falsify": False, "checks": ["arithmetic"]}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    question, config = _question(args), options.settings(args)
+    question, config = _question(args), _settings(args)
     if args.dry_run:
         options.stay_offline()
     options.start_dspy(config)
@@ -66,7 +70,15 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         show_json({"answer": out.answer, **out.clr.model_dump(mode="json")})
     else:
-        show(explain(out.clr))
+        show(explain(out.clr, config.checks))
+
+
+def _settings(args: argparse.Namespace) -> "Config":
+    given = options.given(args)
+    if given.falsifier or any(solver.model != options.UNNAMED for solver in given.solver):
+        return options.settings(args)
+    unset = {name: value for name, value in _FIRST_RUN.items() if name not in given.model_fields_set}
+    return options.settings(argparse.Namespace(**vars(args) | unset))
 
 
 def _question(args: argparse.Namespace) -> str:
@@ -90,7 +102,9 @@ def _question(args: argparse.Namespace) -> str:
     return question
 
 
-def explain(result: "Result") -> str:
+def explain(result: "Result", checks: Sequence[str] = ()) -> str:
+    """`checks` names the checks that ran."""
+    models = dict.fromkeys(call.model for call in result.calls if call.stage == "falsify" and call.reply)
     winner = result.groups[0]
     remarks = [f"confidence {result.confidence:.2f}"]
     if result.overturned:
@@ -104,6 +118,10 @@ def explain(result: "Result") -> str:
         "No answer: abstained" if result.abstained else f"Answer: {winner.answer}",
         f"({'; '.join(remarks)})",
     ]
+    if checks or models:
+        lines.append(
+            f"Claims checked by {', '.join([*checks, *models])}{'' if models else ', and by no model'}"
+        )
 
     lines += ["", "  weight  votes  answer"]
     lines += [

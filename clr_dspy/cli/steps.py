@@ -54,12 +54,15 @@ def run(args: argparse.Namespace) -> int:
 
     from clr_dspy.calls.loop import run_sync
     from clr_dspy.cli.progress import progress
+    from clr_dspy.config.code import load_check
     from clr_dspy.config.lms import build_lms
     from clr_dspy.evals.steps.benchmark import benchmark
     from clr_dspy.module import Verifier
 
-    lms = build_lms(config.falsifier or config.solver, config.cache, note)
-    verifier = Verifier(template=config.template, falsifier_lm=lms)
+    lms = config.falsify and build_lms(config.falsifier or config.solver, config.cache, note)
+    verifier = Verifier(
+        template=config.template, falsifier_lm=lms, checks=list(map(load_check, config.checks))
+    )
     with progress("steps", len(cases)) as advance:
         work = benchmark(verifier, cases, config.concurrency or _CONCURRENCY, lambda done: advance(done, ""))
         figures = run_sync(work)

@@ -7,7 +7,7 @@ import dspy
 
 from clr_dspy.cli import options
 from clr_dspy.cli.output import note
-from clr_dspy.config import Config, load_config
+from clr_dspy.config import Config
 from clr_dspy.config.code import load_check, load_function, load_named
 from clr_dspy.config.lms import build_lms
 from clr_dspy.datasets import Data, FieldSpec
@@ -20,8 +20,6 @@ from clr_dspy.module import CLRModule, Verifier
 from clr_dspy.planning import Policy
 from clr_dspy.signatures import task_signature
 
-# Stands for the default model, to tell what the user set from what comes with that default.
-_UNNAMED = "unnamed/model"
 _SIGNATURE = "question -> answer"
 
 
@@ -39,10 +37,10 @@ def subject_of(args: argparse.Namespace) -> Subject:
     """The data is read before any model is built, so that a bad file costs no download."""
     if args.program and args.solutions_column:
         raise ConfigError("--solutions-column checks given solutions, so it takes no --program")
-    given = load_config(args.config, default_model=_UNNAMED, **options.flags(args))
+    given = options.given(args)
     if args.reuse and not args.program:
         _inherit(args, given)
-    if args.solutions_column and given.solver[0].model == _UNNAMED and args.falsifier_model:
+    if args.solutions_column and given.solver[0].model == options.UNNAMED and args.falsifier_model:
         args.model, args.api_base = args.falsifier_model, args.falsifier_api_base
     metric = load_function(args.metric) if args.metric else None
     if args.program:
@@ -84,7 +82,7 @@ def _users_program(args: argparse.Namespace, given: Config, metric: Metric | Non
     if unusable := given.model_fields_set & {"template", "falsify"} or args.vote_on:
         name = "vote_on" if isinstance(unusable, str) else min(unusable)
         raise ConfigError(f"'{name}' is chosen when a module is made, so set it in the program's file")
-    named = [model for model in (*given.solver, *given.falsifier) if model.model != _UNNAMED]
+    named = [model for model in (*given.solver, *given.falsifier) if model.model != options.UNNAMED]
     config = given.model_copy(
         update={
             role: [model for model in getattr(given, role) if model in named]

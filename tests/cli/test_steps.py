@@ -120,3 +120,11 @@ def test_a_spreadsheet_and_processbench_columns_read_like_the_plain_file(tmp_pat
 def test_a_bad_row_is_named(tmp_path, row, message):
     with pytest.raises(DataError, match=message):
         read_solutions(written(tmp_path / "steps.jsonl", [ROWS[0], row]))
+
+
+def test_a_check_can_be_tested_without_a_model(cli, tmp_path):
+    rows = [row | {"steps": ["2 * 6 = 12", "12 + 6 = 19"]} for row in ROWS]
+    flags = ("--part", "all", "--no-falsifier", "--checks", "arithmetic", "--json")
+    figures = json.loads(cli("steps", written(tmp_path / "steps.jsonl", rows), *flags).out)
+    assert (figures["false"]["refuted"], figures["true"]["refuted"]) == (10, 0)
+    assert figures["usage"]["used"]["calls"] == 0

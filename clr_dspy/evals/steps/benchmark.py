@@ -71,7 +71,9 @@ async def _judge(verifier: Verifier, case: Case) -> Outcome:
     except (NoAnswerError, dspy.LMError) as error:
         result = getattr(error, "result", None)
         return Outcome(case=case, error=str(error), calls=result.calls if result else [])
-    return Outcome(case=case, verdict=out.verdicts[-1], calls=out.clr.calls)
+    rejected_by = out.clr.candidates[0].rejected_by  # A check that turns down all the claims at once.
+    verdict = Verdict(status="refuted", source=rejected_by) if rejected_by else out.verdicts[-1]
+    return Outcome(case=case, verdict=verdict, calls=out.clr.calls)
 
 
 def figures_of(outcomes: list[Outcome], planned: int) -> StepFigures:

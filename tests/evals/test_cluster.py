@@ -28,9 +28,12 @@ sys.stdin.read()
 """
 
 
-@pytest.fixture
-def cluster(monkeypatch):
-    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as home:
+@pytest.fixture(scope="module")  # Ray reads its token once in a process.
+def cluster():
+    with (
+        tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as home,
+        pytest.MonkeyPatch.context() as monkeypatch,
+    ):
         # Without this file Ray asks cloud metadata servers where it runs, even with usage reporting off.
         Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
         monkeypatch.setenv("RAY_AUTH_MODE", "token")
@@ -57,7 +60,8 @@ def test_a_killed_worker_changes_no_figure(cli, serve, cluster, tmp_path, monkey
 
     def script(request):
         if len(server.requests) == 20:
-            killed.append(min(actor["Pid"] for actor in ray._private.state.actors().values()))
+            actors = ray._private.state.actors().values()
+            killed.append(min(actor["Pid"] for actor in actors if actor["State"] == "ALIVE"))
             os.kill(killed[0], signal.SIGKILL)
         return Reply(seeded(request), delay=0.02)
 

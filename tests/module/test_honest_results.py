@@ -40,7 +40,7 @@ def test_with_every_check_lost_the_module_raises_and_the_reward_is_zero(serve, e
 
 
 @both_engines
-@pytest.mark.parametrize("options", [{}, {"aggregate": rerank}, {"unreadable": "fails"}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"aggregate": rerank}, {"unreadable": "fails"}])
 def test_lost_checks_do_not_carry_a_wrong_majority(serve, engine, options):
     lost = iter([error(503)] * 3)
 

@@ -33,6 +33,7 @@ _PRAGMAS = {"sqlite_cache_size": 32, "sqlite_mmap_size": 0}
 _thread = threading.local()
 # Imported by name: this package has type hints and DSPy has none, which would mislead mypy about all of DSPy.
 _serde = import_module("dspy._vendor.lm15.serde")
+request_to_dict = _serde.request_to_dict
 response_to_dict, response_from_dict = _serde.response_to_dict, _serde.response_from_dict
 
 

@@ -64,7 +64,8 @@ def run(args: argparse.Namespace) -> int:
     from clr_dspy.planning import Budget
 
     cap = Budget(**{name: getattr(args, f"cap_{name}") for name, _ in options.LIMITS})
-    config, program, metric, data, lm = subject_of(args)
+    with redirect_stdout(sys.stderr):
+        config, program, metric, data, lm = subject_of(args)
     problems, repeats = data.problems, config.eval.repeats
     what: dict[str, Any] = {
         "metric": metric,
@@ -85,11 +86,11 @@ def run(args: argparse.Namespace) -> int:
     concurrency = config.concurrency or (_EMBEDDED_CONCURRENCY if embedded else DEFAULT_CONCURRENCY)
     with ExitStack() as stack:
         stack.enter_context(dspy.context(lm=lm or dspy.settings.lm))
+        stack.enter_context(redirect_stdout(sys.stderr))  # The user's code may print, and Ray does.
         samplers = None
         if args.ray:
             from clr_dspy.evals.cluster import ray_samplers
 
-            stack.enter_context(redirect_stdout(sys.stderr))  # Ray announces a dead worker on stdout.
             samplers = stack.enter_context(ray_samplers(args.ray, config, concurrency))
         advance = stack.enter_context(progress("trials", len(problems) * repeats))
 
@@ -144,7 +145,7 @@ def summary(figures: "Figures") -> str:
     if figures.methods:
         lines += wording.aligned([wording.COLUMNS, *wording.table(figures).values()])
         facts = wording.vote_facts(figures) | (wording.health_facts(figures.health) if figures.health else {})
-        lines += ["", *(f"{name}: {value}" for name, value in facts.items()), ""]
+        lines += ["", *(f"{name}: {value}" for name, value in facts.items()), ""] if facts else [""]
     return "\n".join(
         [*lines, *figures.notes, wording.headline(figures), f"This run {usage_line(figures.usage)}."]
     )

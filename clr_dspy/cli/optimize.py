@@ -110,12 +110,12 @@ def _from_run(path: Path, config: "Config", args: argparse.Namespace) -> "tuple[
     from clr_dspy.evals.log import RunLog
     from clr_dspy.evals.program import Program
     from clr_dspy.evals.samples import samples_of
-    from clr_dspy.evals.scoring import require_samples
+    from clr_dspy.evals.scoring import require_golds
 
     log = RunLog(path)
     if not (log.header and log.plan):
         raise DataError(f"{log.path} holds no run yet")
-    require_samples(log)
+    require_golds(log)
     policy, logged = log.plan.policy, log.header.identity
     if args.m not in (None, policy.m):
         raise ConfigError(f"the run's solutions have {policy.m} claims each, so --m cannot be {args.m}")

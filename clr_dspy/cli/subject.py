@@ -1,6 +1,7 @@
 """What `eval` measures, as its flags describe it: the settings, the program, the metric and the problems."""
 
 import argparse
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import dspy
@@ -12,7 +13,7 @@ from clr_dspy.config.code import load_check, load_function, load_named
 from clr_dspy.config.lms import build_lms
 from clr_dspy.datasets import Data, FieldSpec
 from clr_dspy.errors import ConfigError
-from clr_dspy.evals.cases import read_for
+from clr_dspy.evals.inputs import read_for
 from clr_dspy.evals.log import RunLog
 from clr_dspy.evals.program import Metric, Program, within
 from clr_dspy.evals.scoring import plan_of
@@ -24,7 +25,7 @@ _SIGNATURE = "question -> answer"
 
 
 class Subject(NamedTuple):
-    """`lm` is to be the configured LM while the program runs, if the flags name one for it."""
+    """`lm` is to be the configured LM, for a program or metric that binds none of its own."""
 
     config: Config
     program: dspy.Module
@@ -38,21 +39,22 @@ def subject_of(args: argparse.Namespace) -> Subject:
     if args.program and args.solutions_column:
         raise ConfigError("--solutions-column checks given solutions, so it takes no --program")
     given = options.given(args)
-    if args.reuse and not args.program:
+    if args.reuse:
         _inherit(args, given)
     if args.solutions_column and given.solver[0].model == options.UNNAMED and args.falsifier_model:
         args.model, args.api_base = args.falsifier_model, args.falsifier_api_base
     metric = load_function(args.metric) if args.metric else None
     if args.program:
-        return _users_program(args, given, metric)
+        return _users_program(args, metric)
 
     config = options.settings(args)
     options.start_dspy(config)
     signature, vote_on = args.signature or _SIGNATURE, args.vote_on and args.vote_on.replace(",", " ").split()
     data = _read(args, Program(CLRModule(signature, vote_on=vote_on), metric))
-    if not args.solutions_column:
-        return Subject(config, config.clr(signature, notify=note, vote_on=vote_on), metric, data)
     clr = config.clr(signature, notify=note, vote_on=vote_on)
+    lm = dspy.settings.lm or clr.solver_lms[0]
+    if not args.solutions_column:
+        return Subject(config, clr, metric, data, lm)
     verifier = Verifier(
         signature,
         clr.m,
@@ -62,46 +64,28 @@ def subject_of(args: argparse.Namespace) -> Subject:
         falsifier_lm=config.falsify and (clr.falsifier_lms or clr.solver_lms),
         extractor_lm=clr.solver_lms,
     )
-    longest = max(len(problem.solutions) for problem in data.problems)
-    k = min(config.k, longest) if args.k or "k" in given.model_fields_set else longest
-    verifier.policy = Policy(**{**dict(clr.policy), "k": max(k, 1)})
-    return Subject(config, verifier, metric, data)
+    verifier.policy = clr.policy
+    k = config.k if args.k or "k" in given.model_fields_set else None
+    problems = [replace(problem, solutions=problem.solutions[:k]) for problem in data.problems]
+    return Subject(config, verifier, metric, replace(data, problems=problems), lm)
 
 
 def _inherit(args: argparse.Namespace, given: Config) -> None:
-    """With `--from`, the size of the run is the earlier one's unless it is set: a default K would pay for more."""
+    """With `--from`, what is not set is as in the earlier run: a default K or stopping rule would pay for more."""
     plan = plan_of(RunLog(args.reuse))
-    for name in {"k", "m"} - given.model_fields_set:
-        setattr(args, name, getattr(plan.policy, name))
-    for name in {"repeats", "baseline"} - given.eval.model_fields_set:
-        setattr(args, name, getattr(plan, name))
+    inherited = plan.model_dump(include={"repeats", "baseline"} - given.eval.model_fields_set)
+    if not args.program:  # A program has settings of its own.
+        vote = {"k": plan.policy.k, "m": plan.policy.m, **plan.policy.model_dump(exclude_defaults=True)}
+        inherited |= {name: value for name, value in vote.items() if name not in given.model_fields_set}
+        inherited |= {f"budget_{name}": limit for name, limit in inherited.pop("budget", {}).items()}
+    vars(args).update(inherited)
 
 
-def _users_program(args: argparse.Namespace, given: Config, metric: Metric | None) -> Subject:
+def _users_program(args: argparse.Namespace, metric: Metric | None) -> Subject:
     """The program keeps its own models and settings, but for those that the flags or the config name."""
-    if unusable := given.model_fields_set & {"template", "falsify"} or args.vote_on:
-        name = "vote_on" if isinstance(unusable, str) else min(unusable)
-        raise ConfigError(f"'{name}' is chosen when a module is made, so set it in the program's file")
-    named = [model for model in (*given.solver, *given.falsifier) if model.model != options.UNNAMED]
-    config = given.model_copy(
-        update={
-            role: [model for model in getattr(given, role) if model in named]
-            for role in ("solver", "falsifier")
-        }
-    )
-    if len(config.falsifier) < len(given.falsifier) or len(given.solver[0].model_fields_set) > 1 > len(
-        config.solver
-    ):
-        raise ConfigError("name the model that these settings are for, with --model or --falsifier-model")
+    config = _overrides(args)
     options.start_dspy(config)
-    program = load_named(args.program)
-    if callable(program) and not isinstance(program, dspy.Module):
-        try:
-            program = program()
-        except TypeError as error:
-            raise ConfigError(
-                f"{args.program} must be a dspy.Module, or make one with no arguments: {error}"
-            ) from None
+    program = _load_program(args.program)
     data = _read(args, Program(program, metric))
     solvers, falsifiers = (
         build_lms(models, config.cache, note) for models in (config.solver, config.falsifier)
@@ -118,6 +102,33 @@ def _users_program(args: argparse.Namespace, given: Config, metric: Metric | Non
     if not config.cache:
         dspy.cache.enable_disk_cache = dspy.cache.enable_memory_cache = False
     return Subject(config, program, metric, data, solvers[0] if solvers else None)
+
+
+def _overrides(args: argparse.Namespace) -> Config:
+    """The config with only the models that the user named."""
+    given = options.given(args)
+    if fixed := given.model_fields_set & {"template", "falsify"} | ({"vote_on"} if args.vote_on else set()):
+        raise ConfigError(f"'{min(fixed)}' is chosen when a module is made, so set it in the program's file")
+    solver, falsifier = (
+        [model for model in models if model.model != options.UNNAMED]
+        for models in (given.solver, given.falsifier)
+    )
+    has_settings = given.solver[0].model_fields_set != {"model"}
+    if (has_settings and not solver) or len(falsifier) < len(given.falsifier):
+        raise ConfigError("name the model that these settings are for, with --model or --falsifier-model")
+    return given.model_copy(update={"solver": solver, "falsifier": falsifier})
+
+
+def _load_program(reference: str) -> Any:
+    found = load_named(reference)
+    if isinstance(found, dspy.Module) or not callable(found):
+        return found
+    try:
+        return found()
+    except TypeError as error:
+        raise ConfigError(
+            f"{reference} must be a dspy.Module, or make one with no arguments: {error}"
+        ) from None
 
 
 def _read(args: argparse.Namespace, program: Program) -> Data:

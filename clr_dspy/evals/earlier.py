@@ -1,14 +1,15 @@
 """Another run as a source of calls, so that only what differs from it is paid for."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from clr_dspy.calls.transport import endpoint_id
-from clr_dspy.errors import DataError
+from clr_dspy.errors import CLRWarning, DataError
 from clr_dspy.evals.identity import differences
 from clr_dspy.evals.log import RunLog
-from clr_dspy.evals.log_format import CallLine, ProblemLine
+from clr_dspy.evals.log_format import CallLine, PlanLine, ProblemLine
 from clr_dspy.evals.program import Program
 
 # The parts of a run's identity that decide what each arm and stage is asked.
@@ -40,6 +41,20 @@ class Earlier:
         if not any(map(self._has, problems)):
             raise DataError(f"{self.log.path.parent} holds none of these problems")
         self._unchanged = {step for step, changed in changes.items() if not changed}
+
+    def warn_of_new_solves(self, plan: PlanLine, problems: Sequence[ProblemLine]) -> None:
+        """Whoever reuses a run expects to pay for no solve, so say beforehand what it lacks."""
+        plans, new = self.log.plans, sum(not self._has(problem) for problem in problems)
+        lacks = {
+            f"{new:,} of these problems": new > 0,
+            f"K={plan.policy.k}": all(old.policy.k < plan.policy.k for old in plans),
+            f"{plan.repeats} repeats": all(old.repeats < plan.repeats for old in plans),
+            "the calls of a program": self.log.version == 1 and plan.kind != "module",
+            "the baseline": plan.baseline and not any(old.baseline for old in plans),
+        }
+        if named := " and ".join(name for name, lacking in lacks.items() if lacking):
+            message = f"{self.log.path.parent} lacks {named}, so some solves will be paid for"
+            warnings.warn(message, CLRWarning, stacklevel=3)
 
     def calls(self, problem: ProblemLine, repeat: int) -> list[CallLine]:
         """Where a stage's prompt or model differs, only an identical request may find a call of that stage."""

@@ -1,19 +1,19 @@
 """Runs one arm of one trial, scores it, and writes down how it ended."""
 
-from collections.abc import Callable
 from typing import Any
 
 import dspy
 
-from clr_dspy.answers import group_answers
 from clr_dspy.calls.adapters import CallFailedError, run_users, watching
 from clr_dspy.calls.loop import in_thread
 from clr_dspy.errors import NoAnswerError
-from clr_dspy.evals.cases import Case, outputs_of, plain, score_of
+from clr_dspy.evals.cases import Case
+from clr_dspy.evals.grading import grades_of
 from clr_dspy.evals.log_format import Arm, PlanLine, TrialLine
 from clr_dspy.evals.program import Program
 from clr_dspy.evals.scoring import policies
 from clr_dspy.evals.trial_journal import TrialJournal
+from clr_dspy.evals.values import plain, plain_fields
 from clr_dspy.records import Candidate, Result, Spend
 
 # The models answered, but gave nothing that the program could use. That is a result, and scores 0.
@@ -25,28 +25,19 @@ async def ending_of(
     program: Program, plan: PlanLine, case: Case, arm: Arm, journal: TrialJournal
 ) -> TrialLine | None:
     """None if a call is missing. Any other fault of the program or the metric is raised."""
-    module, grader = program.arm(arm), TrialJournal(journal.course, "metric")
-    call = module if hasattr(type(module), "forward") else module.acall
-    prediction = None
+    grader = TrialJournal(journal.course, "metric")
     try:
         with dspy.context(trace=[]), watching(journal):
-            prediction = await run_users(lambda: call(**_own_copy(case.inputs)), None)
-    except _NO_ANSWER as error:
-        journal.warn(f"the program gave no answer, which scores 0: {type(error).__name__}")
-    except Exception:
-        if not journal.broken:
-            raise
-    if journal.broken:
-        return None
-    try:
+            prediction = await _prediction(program, case, arm, journal)
+        if journal.broken:
+            return None
         with dspy.context(trace=[]), watching(grader):
-            grades = await in_thread(lambda: _grades(program, case, prediction, journal.results))
+            grades = await in_thread(lambda: grades_of(program, case, prediction, journal.results))
     except Exception:
-        if not grader.broken:
+        if not (journal.broken or grader.broken):
             raise
-    if grader.broken:
+    if journal.broken or grader.broken:
         return None
-    results = journal.results
     return TrialLine(
         problem=case.line.id,
         repeat=journal.course.logged.repeat,
@@ -54,65 +45,36 @@ async def ending_of(
         policy=policies(plan)[arm],
         code=plan.code,
         spend=Spend.of(sorted(journal.calls, key=lambda call: (call.stage, call.index, call.tokens))),
-        results=[_for_the_log(result, with_text=arm == "clr") for result in results],
+        results=[_for_the_log(result, with_text=arm == "clr") for result in journal.results],
         warnings=sorted({*journal.warnings, *grader.warnings}),
-        **grades,
+        **grades._asdict(),
     )
 
 
-def _own_copy(inputs: dict[str, Any]) -> dict[str, Any]:
-    """Arms and repeats run side by side, and `dspy.ReAct` appends to the history that it is given."""
-    return {
-        name: dspy.History(messages=list(value.messages)) if isinstance(value, dspy.History) else value
-        for name, value in inputs.items()
-    }
+async def _prediction(program: Program, case: Case, arm: Arm, journal: TrialJournal) -> Any:
+    """None if the models gave no answer."""
+    module = program.arm(arm)
+    call = module if hasattr(type(module), "forward") else module.acall
+    try:
+        prediction = await run_users(lambda: call(**_own_copy(case.inputs)), None)
+    except _NO_ANSWER as error:
+        if program.kind != "program" and not journal.results:  # It came from a check or a key.
+            raise
+        journal.warn(f"the program gave no answer, which scores 0: {type(error).__name__}")
+        return None
+    # `dspy.BestOfN` returns None after any error, a bug in its reward included.
+    if prediction is None and all(result.groups for result in journal.results):
+        raise TypeError("the program returned None; to give no answer, return a Prediction that holds None")
+    return prediction
 
 
-def _grades(program: Program, case: Case, prediction: Any, results: list[Result]) -> dict[str, Any]:
-    if program.kind == "program":
-        if prediction is None:
-            return {"prediction": None, "score": 0.0}
-        return {
-            "prediction": _plain_fields(outputs_of(prediction)),
-            "score": score_of(case, prediction, program),
-        }
-
-    (result,), first = results, program.first
-    score = _once_each(lambda outputs: score_of(case, dspy.Prediction(**outputs, clr=result), program))
-    scores = [score(candidate.outputs) for candidate in result.candidates]
-    groups = None
-    if first.key or first.judge_lms:
-        answers = [candidate.answer for candidate in result.candidates]
-        members = (
-            [group.members for group in result.groups]
-            if first.judge_lms
-            else group_answers(answers, first.key)
-        )
-        labels = {member: min(group) for group in members for member in group}
-        groups = [result.candidates[labels[place]].index for place in range(len(answers))]
-    # The winner is graded even if the module abstained; the figures count abstentions apart.
-    winner = result.candidates[result.groups[0].members[0]] if result.groups else None
-    if winner is None or winner.rejected_by:
-        return {"prediction": None, "score": 0.0, "scores": scores, "groups": groups}
-    outputs = winner.outputs if prediction is None or result.abstained else outputs_of(prediction)
-    return {"prediction": _plain_fields(outputs), "score": score(outputs), "scores": scores, "groups": groups}
-
-
-def _once_each(score: Callable[[dict[str, Any]], float]) -> Callable[[dict[str, Any]], float]:
-    """A metric may be slow or call a model, so equal outputs are scored once."""
-    known: dict[str, float] = {}
-
-    def once(outputs: dict[str, Any]) -> float:
-        key = repr((outputs, _plain_fields(outputs)))
-        if key not in known:
-            known[key] = score(outputs)
-        return known[key]
-
-    return once
-
-
-def _plain_fields(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: plain(value) for name, value in fields.items() if not isinstance(value, Result)}
+def _own_copy(value: Any) -> Any:
+    """Arms and repeats share the inputs, and a program may change them, as `dspy.ReAct` does a history."""
+    if isinstance(value, dspy.History):
+        return dspy.History(messages=list(value.messages))
+    if type(value) is dict:
+        return {name: _own_copy(item) for name, item in value.items()}
+    return type(value)(map(_own_copy, value)) if type(value) in (list, set) else value
 
 
 def _for_the_log(result: Result, with_text: bool) -> Result:
@@ -121,7 +83,7 @@ def _for_the_log(result: Result, with_text: bool) -> Result:
 
     def light(place: int, candidate: Candidate) -> Candidate:
         text = candidate.reasoning[:_REASONING_CHARS] if place in best else ""
-        values = {"answer": plain(candidate.answer), "outputs": _plain_fields(candidate.outputs)}
+        values = {"answer": plain(candidate.answer), "outputs": plain_fields(candidate.outputs)}
         return candidate.model_copy(update={**values, "reasoning": text, "analysis": ""})
 
     return result.model_copy(

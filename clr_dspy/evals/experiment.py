@@ -10,10 +10,12 @@ import dspy
 from clr_dspy.calls.journal import Journal
 from clr_dspy.calls.loop import run_sync
 from clr_dspy.errors import ConfigError
-from clr_dspy.evals.cases import Case, Source, cases_of, input_specs
+from clr_dspy.evals.cases import Case, Source, cases_of
 from clr_dspy.evals.earlier import Earlier
 from clr_dspy.evals.figures import Figures, figures_of
+from clr_dspy.evals.guard import guarding
 from clr_dspy.evals.identity import identity_of, require_same_run
+from clr_dspy.evals.inputs import input_specs
 from clr_dspy.evals.log import RunLog
 from clr_dspy.evals.log_format import VERSION, Arm, HeaderLine, PlanLine
 from clr_dspy.evals.log_writer import RunWriter, open_run
@@ -23,7 +25,7 @@ from clr_dspy.evals.projection import project as project
 from clr_dspy.evals.released import with_logged_problems, with_logged_prompts
 from clr_dspy.evals.runner import Progress, Runner, Samplers
 from clr_dspy.module import CLRModule
-from clr_dspy.module.known_lms import known_lms, require_prices
+from clr_dspy.module.known_lms import require_prices
 from clr_dspy.planning import Budget
 from clr_dspy.stages.steps import Sampler
 from clr_dspy.stages.users import described
@@ -70,15 +72,18 @@ def evaluate(
     if program.kind == "module":
         program.first._job(cases[0].inputs, None)  # Raises and warns here, before anything is written.
     if cap.dollars is not None:
-        require_prices([lm for voter in program.voters for lm in known_lms(voter)])
+        require_prices(program.lms())
     earlier = Earlier(reuse, identity_of(program), [case.line for case in cases]) if reuse else None
+    if earlier:
+        earlier.warn_of_new_solves(plan, [case.line for case in cases])
 
     with open_run(Path(out)) as log:
         program, cases = with_logged_prompts(log, program), with_logged_problems(log, cases)
+        plan = program.plan(repeats, baseline)
         _begin(log, identity_of(program), plan, cases)
         options: dict[str, Any] = {"earlier": earlier, "samplers": samplers, "on_progress": on_progress}
         runner = Runner(log, plan, program, concurrency=concurrency, cap=cap, **options)
-        with dspy.context(clr_journal=remote):
+        with dspy.context(clr_journal=remote), guarding(program, plan.baseline, runner.meter):
             run_sync(runner.run(cases))
         if runner.meter.error:
             raise runner.meter.error
@@ -93,9 +98,11 @@ def _begin(log: RunWriter, identity: dict[str, Any], plan: PlanLine, cases: list
     if log.plan is None or log.plan.model_dump() != plan.model_dump():
         log.append(plan)
     for case in cases:
-        logged = log.problems.get(case.line.id)
-        if logged is None or len(logged.solutions) < len(case.line.solutions):
-            log.append(case.line)
+        line = case.line
+        if (logged := log.problems.get(line.id)) and len(logged.solutions) > len(line.solutions):
+            line = line.model_copy(update={"solutions": logged.solutions})
+        if line != logged:
+            log.append(line)
 
 
 def _as_this_start_left_it(figures: Figures, log: RunLog, runner: Runner, given: int) -> Figures:

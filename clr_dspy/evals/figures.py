@@ -85,7 +85,9 @@ def figures_of(log: RunLog) -> Figures:
 
     labels = _labels(plan.policy)
     if plan.kind == "program":
-        labels = {name: f"With {labels[name]}" for name in ("cons_2k", "clr")}
+        notes.insert(
+            0, "Scores and costs are the whole program's; the baseline has a plain vote in CLR's place."
+        )
     elif not is_full(plan.policy):
         notes.append(
             "This run stops early, so pass@K, Cons@K and the health check cover only the calls it made."

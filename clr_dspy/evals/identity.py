@@ -18,14 +18,16 @@ from clr_dspy.module.known_lms import solver_roles
 from clr_dspy.stages.model import Role
 
 _NOT_SAMPLING = {*CLIENT_KEYS, *OWN_PRICES, "n"}
+# How the names begin of the parts of an identity that belong to a stage.
+_PARTS = {"solve": ("solve", "plain"), "falsify": ("falsif",), "program": ("predictor",)}
 _CREDENTIAL = re.compile(r"key|secret|password|credential|(?:^|_)token$", re.IGNORECASE)
 
 
 def identity_of(program: Program) -> dict[str, Any]:
     """Addresses, keys, timeouts and prices are left out: they may change, and must not be stored."""
     clr = program.first
-    roles, own_solver = clr.roles(), "solver" in vars(clr)
-    solvers = solver_roles(clr) if own_solver else [roles["solve"]]
+    roles, own_solver = clr.roles(), program.has_solver
+    solvers = solver_roles(clr) if own_solver else [roles["solve"]] if "solve" in roles else []
     identity = {
         "solver": [model for role in solvers for model in _models(role)],
         "falsifier": _models(roles["falsify"]) if "falsify" in roles else [],
@@ -57,8 +59,9 @@ def identity_of(program: Program) -> dict[str, Any]:
 def require_same_run(log: RunLog, identity: dict[str, Any], problems: Sequence[ProblemLine]) -> None:
     """What has had no reply yet may still change, so that a setting which the server refuses can be mended."""
     logged = log.header.identity if log.header and log.answered else identity
-    if "falsify" in log.silent:
-        logged = {**logged, **{part: identity.get(part) for part in ("falsifier", "falsify prompt")}}
+    silent = {*log.silent, *(["falsify"] if "solve" in log.silent and "falsify" not in log.answered else [])}
+    free = tuple(start for stage in silent for start in _PARTS.get(stage, ()))
+    logged = logged | {part: identity.get(part) for part in logged if part.startswith(free)}
     changes = list(differences("", logged, identity))
     if change := _changed_problem(log, problems):
         changes.append(change)

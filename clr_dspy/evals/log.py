@@ -62,6 +62,9 @@ class _Problems(Mapping[str, ProblemLine]):
             file.seek(offset)
             return ProblemLine.model_validate_json(file.readline())
 
+    def __contains__(self, problem: object) -> bool:
+        return problem in self.offsets
+
     def __iter__(self) -> Iterator[str]:
         return iter(self.offsets)
 
@@ -83,6 +86,7 @@ class RunLog:
         self.capped = Spend()  # What counts against a cap: all but the calls taken from another run.
         self.answered: set[Stage] = set()  # The stages that have had a reply.
         self.refusals: dict[Stage, str] = {}  # Why each stage's last unanswered call failed.
+        # The offsets of the lines that rest on an unanswered call. They are void if its stage never replied.
         self._unanswered: dict[Stage, list[int]] = defaultdict(list)
         self._void: set[int] = set()
         self.size = 0  # Bytes up to the end of the last whole line.
@@ -114,7 +118,7 @@ class RunLog:
                 if offset not in self._void and offset not in void:
                     file.seek(offset)
                     line = LINE.validate_json(file.readline())
-                    if isinstance(line, TrialLine):
+                    if isinstance(line, TrialLine) and offset > self.problems.offsets[problem]:
                         trial.endings.append(line)
                     elif isinstance(line, CallLine) and is_final(line.call):
                         trial.calls.append(line)

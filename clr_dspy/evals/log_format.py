@@ -29,7 +29,8 @@ class PlanLine(Record):
     """What the run is meant to hold. The last one counts.
 
     `policy` is that of the first module. `code` is a digest of the user's own code and the other modules'
-    policies. `replayable` is false where a judge or an aggregator decides, which a replay cannot repeat.
+    policies, and `metric` says that the user's metric gave the scores. `replayable` is false where a judge or an
+    aggregator decides, which a replay cannot repeat.
     """
 
     type: Literal["plan"] = "plan"
@@ -38,16 +39,21 @@ class PlanLine(Record):
     baseline: bool
     kind: Kind = "module"
     code: str = ""
+    metric: bool = False
     replayable: bool = True
 
 
 class ProblemLine(Record):
-    """`solutions` holds a digest of each solution that was given with the problem."""
+    """A problem is logged again when it gets other labels or more solutions, and its trials are then run again.
+
+    `labels` is a digest of all that a metric can read, and `solutions` has one for each solution that was given.
+    """
 
     type: Literal["problem"] = "problem"
     id: str
     question: str
     gold: str
+    labels: str = ""
     solutions: list[str] = []
 
 

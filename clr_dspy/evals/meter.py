@@ -28,7 +28,9 @@ class Meter:
         self.log, self.cap, self.on_call = log, cap, on_call
         self.halted: str | None = None
         self.error: Exception | None = None
+        self.spoiled = False  # A module was refused, so no trial that ends from now on can be trusted.
         self.last_outage: str | None = None
+        self._closed = False
         self._free = concurrency
         self._queue: list[tuple[int, int, asyncio.Future[None]]] = []
         self._tickets = itertools.count()
@@ -36,16 +38,20 @@ class Meter:
         self._started = time.monotonic()
         self._failures: Counter[str] = Counter()
 
+    def fail(self, error: Exception) -> None:
+        """Start no more calls. The first error is raised once those in flight are logged."""
+        self.error = self.error or error
+
     async def make(self, rank: int, problem: str, call: Callable[[], Awaitable[CallLine]]) -> CallLine | None:
         """Make one call and log it, unless the run is stopping."""
         async with self.slot(rank):
-            if self.must_stop() or self._failures[problem] >= _FAILURES_OF_A_PROBLEM:
+            if self._closed or self.must_stop() or self._failures[problem] >= _FAILURES_OF_A_PROBLEM:
                 return None
             self._in_flight.add(task := asyncio.current_task())
             try:
                 line = self.log.append(await call())
             except Exception as error:
-                self.error = self.error or error
+                self.fail(error)
                 return None
             finally:
                 self._in_flight.discard(task)
@@ -75,7 +81,7 @@ class Meter:
     def close(self) -> None:
         """After Ctrl-C the programs' threads run on, and must spend nothing."""
         self.halted = self.halted or ("interrupted" if self._in_flight or self._queue else None)
-        self._failures = Counter(dict.fromkeys(self.log.problems, _FAILURES_OF_A_PROBLEM))
+        self._closed = True
         for task in filter(None, self._in_flight):
             task.cancel()
 
@@ -92,9 +98,7 @@ class Meter:
     def must_stop(self) -> bool:
         used, cap = self.log.capped, self.cap
         if cap.dollars is not None and used.cost is None:
-            self.error = self.error or ConfigError(
-                "a call in this run has no price, so a dollar cap cannot be kept"
-            )
+            self.fail(ConfigError("a call in this run has no price, so a dollar cap cannot be kept"))
         reached = {
             "calls": cap.calls is not None and used.calls + len(self._in_flight) >= cap.calls,
             "tokens": cap.tokens is not None and used.tokens >= cap.tokens,

@@ -1,8 +1,7 @@
-"""The program under evaluation: the CLR modules in it, its baseline, and a digest of the user's code."""
+"""The program under evaluation: the CLR modules in it, its baseline, and its plan."""
 
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -10,15 +9,19 @@ import dspy
 
 from clr_dspy.calls.transport import digest
 from clr_dspy.errors import ConfigError
+from clr_dspy.evals.fingerprint import fingerprint, is_ours
 from clr_dspy.evals.log_format import Arm, Kind, PlanLine
 from clr_dspy.module import CLRModule, Verifier
-from clr_dspy.module.base import Base
+from clr_dspy.module.base import Base, known_lms, warn
 from clr_dspy.module.predictor import held
 from clr_dspy.records import Stage
 
 Metric = Callable[[dspy.Example, dspy.Prediction], Any]
 
-_OURS = ("dspy.", "clr_dspy.")
+NO_BASELINE = (
+    "the baseline cannot be built: keep each CLRModule in an attribute, a list or a dict, and call it through "
+    "self, not through a lambda or a global; or leave the baseline out"
+)
 
 
 class Program:
@@ -27,8 +30,8 @@ class Program:
     def __init__(self, module: dspy.Module, metric: Metric | None = None) -> None:
         if not isinstance(module, dspy.Module):
             raise ConfigError(f"the program must be a dspy.Module, not {type(module).__name__}")
-        if metric is not None and not callable(metric):
-            raise ConfigError(f"metric must be a function, not {type(metric).__name__}")
+        if metric is not None:
+            _require_metric(metric)
         self.module, self.metric = module, metric
         self.voters: list[Base] = within(module, Base)
         clrs = [module] if isinstance(module, Verifier) else within(module, CLRModule)
@@ -39,8 +42,10 @@ class Program:
                 "an evaluation cannot use a time budget per question: its calls wait in the run's own queue"
             )
         self.first: Base = clrs[0]
+        self.policy = self.first.policy  # For given solutions, `cases_of` puts their number in as K.
+        self.has_solver = "solver" in vars(self.first)
         # A subclass with a `forward` of its own may return anything, so it is a program like any other.
-        itself = module is self.first and _is_ours(type(module).forward)
+        itself = module is self.first and is_ours(type(module).forward)
         self.kind: Kind = "solutions" if isinstance(module, Verifier) else "module" if itself else "program"
 
     @cached_property
@@ -54,44 +59,58 @@ class Program:
     def plan(self, repeats: int, baseline: bool) -> PlanLine:
         if repeats < 1:
             raise ConfigError("repeats must be at least 1")
-        if baseline and self.kind == "program" and self.module is self.first:
-            raise ConfigError(
-                "a CLRModule with a forward of its own has no baseline; hold it in a dspy.Module"
-            )
-        baseline = baseline and self.kind != "solutions" and self.plain is not None
+        baseline = baseline and self.kind != "solutions"
+        if baseline:
+            self.arm("plain")  # Raises here if there can be none.
         return PlanLine(
-            policy=self.first.policy,
+            policy=self.policy,
             repeats=repeats,
             baseline=baseline,
             kind=self.kind,
-            code=self._code(),
+            code=self.code,
+            metric=self.metric is not None,
             replayable=self.kind != "program" and not (self.first.aggregate or self.first.judge_lms),
         )
 
     def by_place(self, stage: Stage) -> bool:
         """Whether a sample makes just one call in this stage, which the run's identity then fixes."""
-        if self.kind != "module" or "solver" in vars(self.first):
+        if self.kind != "module" or self.has_solver:
             return False
-        return stage == "solve" or (
-            stage == "falsify" and not self.first.tools and all(map(_is_ours, self.first.checks))
-        )
+        if stage == "falsify":  # A check of the user's own may make calls too.
+            return not self.first.tools and all(map(is_ours, self.first.checks))
+        return stage == "solve"
 
-    def _code(self) -> str:
+    @cached_property
+    def code(self) -> str:
         """Empty for a plain `CLRModule` and the built-in grading. When it changes, trials are run again."""
-        parts: list[object] = [_source(self.metric)] if self.metric else []
-        parts += [
-            _source(kind)
-            for kind in dict.fromkeys(map(type, within(self.module, dspy.Module)))
-            if not _is_ours(kind)
-        ]
+        own: list[Any] = [self.metric]
+        if self.kind == "program" or not is_ours(type(self.module)) or self.has_solver:
+            own.append(self.module)
         for voter in self.voters:
-            parts += map(
-                _source,
-                filter(None, [voter.key, voter.aggregate, *voter.checks, *(t.func for t in voter.tools)]),
-            )
-            parts += [lm.model for lm in voter.judge_lms]
-            parts += [voter.policy.deciding()] if voter is not self.first else []
+            own += [voter.key, voter.aggregate, *voter.checks, *voter.tools, *voter.judge_lms]
+        parts = fingerprint(part for part in own if part is not None)
+        parts += [voter.policy.deciding() for voter in self.voters if voter is not self.first]
         return digest(*parts) if parts else ""
+
+    def lms(self) -> list[dspy.BaseLM]:
+        """Every LM that the program is known to call."""
+        staged = {id(part) for voter in self.voters for part in within(voter, dspy.Predict)}
+        others = [part for part in within(self.module, dspy.Predict) if id(part) not in staged]
+        lms = [lm for voter in self.voters for lm in known_lms(voter)]
+        return lms + [lm for part in others if (lm := part.lm or dspy.settings.lm)]
+
+
+def _require_metric(metric: Any) -> None:
+    """A metric that cannot be called would be found out only after the first trials were paid for."""
+    if not callable(metric) or isinstance(metric, type):
+        kind = f"the class {metric.__name__}" if isinstance(metric, type) else type(metric).__name__
+        raise ConfigError(f"metric must be a function or an instance, not {kind}")
+    try:
+        inspect.signature(metric, follow_wrapped=False).bind("example", "prediction")
+    except TypeError as error:
+        raise ConfigError(f"the metric is called as metric(example, prediction): {error}") from None
+    except ValueError:  # A built-in function may not tell its parameters.
+        pass
 
 
 def within(module: dspy.Module, kind: type) -> list[Any]:
@@ -102,39 +121,12 @@ def within(module: dspy.Module, kind: type) -> list[Any]:
 def _baseline_of(module: dspy.Module) -> dspy.Module:
     """The same program, with each `CLRModule` replaced by its baseline."""
     if isinstance(module, CLRModule):
+        if not is_ours(type(module).forward):
+            warn(f"the baseline lacks the forward of {type(module).__name__}; put that code in a dspy.Module")
         module = module.baseline()
     if not (clrs := within(module, CLRModule)):
         return module
     plain: dspy.Module = held(module, {id(clr): _baseline_of(clr) for clr in clrs})
-    if within(plain, CLRModule) or any(_reaches(module, plain)):
-        raise ConfigError(
-            "the baseline cannot be built: keep each CLRModule in an attribute, a list or a dict, "
-            "and call it from there; or pass baseline=False"
-        )
+    if within(plain, CLRModule):
+        raise ConfigError(NO_BASELINE)
     return plain
-
-
-def _reaches(original: dspy.Module, plain: dspy.Module) -> Iterator[bool]:
-    """An attribute that is a method of the original would still call its CLR modules."""
-    holders = [part for part in within(original, dspy.Module) if within(part, CLRModule)]
-    for part in within(plain, dspy.Module):
-        for value in vars(part).values():
-            for item in value.values() if isinstance(value, dict) else [value]:
-                function = item.func if isinstance(item, dspy.Tool) else item
-                owner = function.__self__ if inspect.ismethod(function) else function
-                yield any(owner is holder for holder in holders)
-
-
-def _is_ours(code: Any) -> bool:
-    return str(getattr(code, "__module__", "")).startswith(_OURS)
-
-
-def _source(code: Any) -> str:
-    named = code if hasattr(code, "__qualname__") else getattr(code, "func", type(code))
-    if not _is_ours(named):
-        with suppress(OSError, TypeError, SyntaxError):
-            return inspect.getsource(named)
-    compiled = getattr(named, "__code__", None)  # What was typed at a prompt has no source.
-    return (
-        f"{getattr(named, '__qualname__', '')} {'' if _is_ours(named) else getattr(compiled, 'co_code', '')}"
-    )

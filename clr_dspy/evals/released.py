@@ -8,7 +8,7 @@ from typing import Any
 
 import dspy
 
-from clr_dspy.errors import CLRWarning
+from clr_dspy.errors import CLRWarning, DataError
 from clr_dspy.evals.cases import Case
 from clr_dspy.evals.identity import identity_of
 from clr_dspy.evals.log import RunLog
@@ -19,14 +19,24 @@ from clr_dspy.signatures.template import is_shipped
 
 def with_logged_prompts(log: RunLog, program: Program) -> Program:
     """Only shipped prompts give way to the log's. A change of the user's own is refused later, as in any run."""
-    if log.header is None or log.version != 1 or program.kind != "module" or not program.by_place("solve"):
+    if log.header is None or log.version != 1 or not log.answered:
         return program
-    program, logged = Program(copy.deepcopy(program.module), program.metric), log.header.identity
+    module, logged = copy.deepcopy(program.module), log.header.identity
+    if isinstance(module, CLRModule) and program.kind == "program":
+        _warn(f"this run goes on without the forward of {type(module).__name__}, as it began")
+        module.__class__ = CLRModule
+    program = Program(module, program.metric)
+    if not (program.by_place("solve") and program.by_place("falsify")):
+        raise DataError(
+            f"{log.path.parent} holds a version 1 run, whose calls would be paid for again with a program, "
+            "solver, tools or checks of your own; use another folder"
+        )
     clr, plain = program.first, program.plain
-    changed = ["falsify prompt"] if clr._setup.briefing else []
+    briefing = clr._setup.briefing
+    changed = ["falsify prompt"] if briefing else []
     clr._setup = replace(clr._setup)
     vars(clr._setup)["briefing"] = ""  # The release did not show the task's instructions to the falsifier.
-    if is_shipped(clr.template):
+    if is_shipped(clr.template) and _squeezed(briefing) in _squeezed(logged["solve prompt"]["instructions"]):
         fresh = CLRModule(
             clr.task, m=clr.m, vote_on=clr.vote_on, template=clr.template, solver_lm=clr.roles()["solve"].lms
         )
@@ -62,14 +72,16 @@ def with_logged_problems(log: RunLog, cases: Sequence[Case]) -> list[Case]:
         old, new = log.problems.get(case.line.id), case.line
         if (
             old
-            and old != new
+            and (old.question, old.gold) != (new.question, new.gold)
             and len(case.inputs) == 1
             and _squeezed(old.question) in _squeezed(new.question)
         ):
             inputs = dict.fromkeys(case.inputs, old.question)
             golds = {name: old.gold for name, label in case.example.labels().items() if label == new.gold}
             example = case.example.copy(**golds, **inputs).with_inputs(*inputs)
-            case = replace(case, line=old, example=example, inputs=inputs)
+            case = replace(
+                case, line=old.model_copy(update={"labels": new.labels}), example=example, inputs=inputs
+            )
             changed.append(old.id)
         kept.append(case)
     if changed:

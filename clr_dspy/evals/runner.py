@@ -9,6 +9,7 @@ from clr_dspy.errors import CLRError
 from clr_dspy.evals.cases import Case
 from clr_dspy.evals.earlier import Earlier
 from clr_dspy.evals.endings import ending_of
+from clr_dspy.evals.guard import Refused
 from clr_dspy.evals.log import LoggedTrial
 from clr_dspy.evals.log_format import Arm, PlanLine
 from clr_dspy.evals.log_writer import RunWriter
@@ -75,7 +76,7 @@ class Runner:
                                 self._open_trials.release()
                                 continue
                         group.create_task(self._run_trial(rank, case, logged))
-                    await asyncio.sleep(0.002)
+                    await asyncio.sleep(0.002)  # Lets the trial queue its calls, and replies be read.
         finally:
             self.meter.close()
 
@@ -105,6 +106,8 @@ class Runner:
                 ending = await ending_of(
                     self.program, self.plan, case, arm, TrialJournal(course, arm, sampler)
                 )
+            except Refused:  # The meter has the cause.
+                return
             except CLRError:
                 raise
             except Exception as error:
@@ -113,7 +116,7 @@ class Runner:
                 if self._errors_in_a_row >= _ERRORS_IN_A_ROW:
                     self.meter.halted = self.meter.halted or "error"
                 return
-            if ending:
+            if ending and not self.meter.spoiled:
                 self.log.append(ending)
 
     @contextmanager
@@ -122,7 +125,7 @@ class Runner:
         try:
             yield
         except Exception as error:
-            self.meter.error = self.meter.error or error
+            self.meter.fail(error)
 
     def _count(self, trial: LoggedTrial) -> bool:
         if scored := score(trial, self.plan):

@@ -157,6 +157,16 @@ def require_samples(log: RunLog) -> None:
         )
 
 
+def require_golds(log: RunLog) -> None:
+    """For a reader that grades solutions itself, against one gold."""
+    require_samples(log)
+    if plan_of(log).metric or len(log.header.identity.get("vote_on", ()) if log.header else ()) > 1:
+        raise DataError(
+            f"the run in {log.path.parent} was graded by a metric or on several outputs, "
+            "and this command can only compare one answer with one gold"
+        )
+
+
 def replayable(log: RunLog, arm: Arm, k: int, *, shuffled: bool) -> Iterator[Trial]:
     """Every trial that some start finished with at least k samples planned, with that start's samples."""
     require_samples(log)

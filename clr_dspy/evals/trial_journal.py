@@ -1,41 +1,23 @@
 """The journal around one arm of one trial. It answers from the log where it can, and logs every new call."""
 
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import dspy
 from dspy.lm15 import Message, Request, Response, TextPart, Usage
 
-from clr_dspy.calls.internals import response_from_dict, response_to_dict
+from clr_dspy.calls.internals import request_to_dict, response_from_dict, response_to_dict
 from clr_dspy.calls.journal import Journal, OnInterrupt, Sent
 from clr_dspy.calls.transport import digest, endpoint_id
 from clr_dspy.evals.log import LoggedTrial, is_final
 from clr_dspy.evals.log_format import Arm, CallLine
 from clr_dspy.evals.meter import Meter
+from clr_dspy.evals.replies import Replies
 from clr_dspy.evals.samples import with_logged_verdicts
 from clr_dspy.method import Stages
 from clr_dspy.records import Call, Candidate, Failure, Result, Stage, Step
 from clr_dspy.stages.steps import Sampler, StageSampler, drawing_from
-
-
-class Replies:
-    """The logged calls of one arm. Each answers one request, since a program may ask the same thing twice."""
-
-    def __init__(self, lines: Iterable[CallLine]) -> None:
-        self._by_request: dict[str, list[CallLine]] = defaultdict(list)
-        self.by_place: dict[tuple[Stage, int], CallLine] = {}
-        for line in lines:
-            self._by_request[line.request].append(line)
-            if line.by_place:
-                self.by_place[line.call.stage, line.call.index] = line
-
-    def take(self, request: str, place: tuple[Stage, int] | None) -> CallLine | None:
-        if found := self._by_request.get(request):
-            return found.pop(0)
-        line = self.by_place.get(place) if place else None
-        return line if line and (line.call.reply or not line.candidate) else None
 
 
 @dataclass(frozen=True)
@@ -66,6 +48,7 @@ class TrialJournal(Journal):
         self.results: list[Result] = []
         self.warnings: list[str] = []
         self.broken = False
+        self._solutions: dict[int, str] = {}  # The reply of each solve so far.
         self._logged = Replies(line for line in course.logged.calls if line.arm == arm)
         self._earlier = Replies(line for line in course.earlier if line.arm == arm)
 
@@ -87,7 +70,7 @@ class TrialJournal(Journal):
     ) -> Sent:
         # A run may move to another address, so that is no part of a request's digest.
         endpoint = endpoint_id(lm)
-        key = digest(lm.model, request, str(options.get("rollout_id")).replace(endpoint, ""))
+        key = digest(lm.model, request_to_dict(request), str(options.get("rollout_id")).replace(endpoint, ""))
         place = (stage, index) if stage in self.course.by_place and self.arm != "metric" else None
         facts = {"request": key, "endpoint": endpoint, "by_place": place is not None}
         send = super().send
@@ -103,8 +86,11 @@ class TrialJournal(Journal):
             more = response and not place and not _is_plain(response, call)
             return self._line(call, response=response_to_dict(response) if more else None, **facts)
 
+        wanted = key, place, self._solutions.get(index)
         line = (
-            self._logged.take(key, place) or self._reuse(key, place, facts) or await self._make(stage, make)
+            self._logged.take(*wanted)
+            or self._reuse(self._earlier.take(*wanted), facts)
+            or await self._make(stage, make)
         )
         call = self._settle(line, stage, index)
         if line is None or call.lost:
@@ -113,9 +99,8 @@ class TrialJournal(Journal):
             return call, response_from_dict(line.response)
         return call, Response(None, lm.model, Message.assistant(call.reply), "stop", Usage())
 
-    def _reuse(self, key: str, place: tuple[Stage, int] | None, facts: dict[str, Any]) -> CallLine | None:
+    def _reuse(self, line: CallLine | None, facts: dict[str, Any]) -> CallLine | None:
         """Another run's call. A falsifier or judge of the same name at another address may be another model."""
-        line = self._earlier.take(key, place)
         if line is None or (line.call.stage in ("falsify", "judge") and line.endpoint != facts["endpoint"]):
             return None
         call = line.call.model_copy(update={"billed": False, "retries": 0})
@@ -124,7 +109,7 @@ class TrialJournal(Journal):
                 self._line(call, response=line.response, reused=True, **facts)
             )
         except Exception as error:
-            self.course.meter.error = self.course.meter.error or error
+            self.course.meter.fail(error)
             return None
 
     async def _make(self, stage: Stage, make: Callable[[], Awaitable[CallLine]]) -> CallLine | None:
@@ -138,6 +123,8 @@ class TrialJournal(Journal):
         call = line.call if line else Call(stage=stage, index=index, failure=failure)
         self.broken = self.broken or not is_final(call)
         self.calls.append(call)
+        if stage == "solve":
+            self._solutions[index] = call.reply
         return call
 
     def _line(self, call: Call, **more: Any) -> CallLine:

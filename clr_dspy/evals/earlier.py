@@ -39,7 +39,9 @@ class Earlier:
         if changed := changes["clr", "solve"]:
             raise DataError(f"the solves in {self.log.path.parent} cannot be reused: {'; '.join(changed)}")
         if not any(map(self._has, problems)):
-            raise DataError(f"{self.log.path.parent} holds none of these problems")
+            raise DataError(
+                f"{self.log.path.parent} holds none of these problems under the same id and question"
+            )
         self._unchanged = {step for step, changed in changes.items() if not changed}
 
     def warn_of_new_solves(self, plan: PlanLine, problems: Sequence[ProblemLine]) -> None:

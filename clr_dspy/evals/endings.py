@@ -45,7 +45,7 @@ async def ending_of(
         policy=policies(plan)[arm],
         code=plan.code,
         spend=Spend.of(sorted(journal.calls, key=lambda call: (call.stage, call.index, call.tokens))),
-        results=[_for_the_log(result, with_text=arm == "clr") for result in journal.results],
+        results=[for_the_log(result, with_text=arm == "clr") for result in journal.results],
         warnings=sorted({*journal.warnings, *grader.warnings}),
         **grades._asdict(),
     )
@@ -77,7 +77,7 @@ def _own_copy(value: Any) -> Any:
     return type(value)(map(_own_copy, value)) if type(value) in (list, set) else value
 
 
-def _for_the_log(result: Result, with_text: bool) -> Result:
+def for_the_log(result: Result, with_text: bool) -> Result:
     """Replies stand in the calls' own lines. Only the best solution of each group keeps its text."""
     best = {group.members[0] for group in result.groups if with_text}
 

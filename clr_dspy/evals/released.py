@@ -51,7 +51,7 @@ def with_logged_prompts(log: RunLog, program: Program) -> Program:
                 _restore(predictor, logged[name])
                 changed.append(name)
     if changed:
-        _warn(f"this run goes on with its own {' and '.join(dict.fromkeys(changed))}; today's is different")
+        _warn(f"this run goes on with its own {', '.join(dict.fromkeys(changed))}; today's differs")
     return program
 
 

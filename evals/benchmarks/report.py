@@ -10,14 +10,18 @@ import random
 import shutil
 import tempfile
 import time
+from itertools import chain
 from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
-from clr_dspy.evals.log_format import CallLine, HeaderLine, PlanLine, ProblemLine
+from clr_dspy import rerank
+from clr_dspy.evals.endings import for_the_log
+from clr_dspy.evals.log_format import CallLine, HeaderLine, PlanLine, ProblemLine, TrialLine
 from clr_dspy.evals.log_writer import open_run
+from clr_dspy.evals.scoring import policies
 from clr_dspy.planning import Policy
-from clr_dspy.records import Call, Candidate, Verdict
+from clr_dspy.records import BY_MODEL, Call, Candidate, Result, Spend, Verdict
 from evals.benchmarks.scale import measure
 
 M = 5
@@ -40,31 +44,58 @@ def paragraph(sentences):
     return " ".join(sentence() for _ in range(sentences))
 
 
-def calls(arm, index, skill):
+def sample(arm, index, skill):
+    """A candidate and its calls."""
+
     def call(stage, reply):
         return Call(stage=stage, index=index, reply=reply, output_tokens=len(reply) // 3, billed=True)
 
-    answer = 1 if random.random() < skill else random.randint(2, 9)
+    answer, text = str(1 if random.random() < skill else random.randint(2, 9)), paragraph(25)
     claims = [sentence() for _ in range(M if arm == "clr" else 0)]
-    solved = {"index": index, "answer": str(answer), "claims": claims}
-    yield call("solve", paragraph(25)), Candidate(**solved, verdicts=[{"status": "unchecked"}] * len(claims))
-    if claims:
-        refuted = [random.random() < (0.08 if answer == 1 else 0.25) for _ in claims]
-        verdicts = [Verdict(status="refuted" if r else "valid", reason=paragraph(1 + r)) for r in refuted]
-        yield call("falsify", paragraph(8)), Candidate(**solved, verdicts=verdicts)
+    refuted = [random.random() < (0.08 if answer == "1" else 0.25) for _ in claims]
+    candidate = Candidate(
+        index=index,
+        answer=answer,
+        outputs={"answer": answer},
+        reasoning=text,
+        claims=claims,
+        verdicts=[
+            Verdict(status="refuted" if r else "valid", reason=paragraph(1 + r), source=BY_MODEL)
+            for r in refuted
+        ],
+        weight=(1 - sum(refuted) / M) ** M,
+    )
+    return candidate, [call("solve", text), *([call("falsify", paragraph(8))] if claims else [])]
+
+
+def lines(problem, arm, policy, skill):
+    """The calls of one arm, and how it ended."""
+    candidates, made = zip(*(sample(arm, index, skill) for index in range(policy.k)), strict=True)
+    calls, where = list(chain(*made)), {"problem": problem, "repeat": 0, "arm": arm}
+    yield from (CallLine(**where, call=call, request=random.randbytes(8).hex()) for call in calls)
+    result = Result(groups=rerank(candidates), candidates=candidates, calls=calls, stopped="complete")
+    yield TrialLine(
+        **where,
+        policy=policy,
+        code="",
+        prediction={"answer": result.groups[0].answer},
+        score=result.groups[0].answer == "1",
+        spend=Spend.of(calls),
+        results=[for_the_log(result, with_text=arm == "clr")],
+        scores=[candidate.answer == "1" for candidate in candidates],
+    )
 
 
 def write_run(folder, problems, k):
     with open_run(folder) as log:
         log.append(HeaderLine(identity={"solver": [{"model": "a made-up model"}]}))
-        log.append(PlanLine(policy=Policy(k=k, m=M), repeats=1, baseline=True))
+        plan = log.append(PlanLine(policy=Policy(k=k, m=M), repeats=1, baseline=True))
         for name in map(str, range(problems)):
             log.append(ProblemLine(id=name, question=paragraph(3), gold="1"))
             skill = random.random()
-            for arm, samples in (("clr", k), ("plain", 2 * k)):
-                for index in range(samples):
-                    for call, candidate in calls(arm, index, skill):
-                        log.append(CallLine(problem=name, repeat=0, arm=arm, call=call, candidate=candidate))
+            for arm, policy in policies(plan).items():
+                for line in lines(name, arm, policy, skill):
+                    log.append(line)
 
 
 def browse(report):

@@ -11,6 +11,7 @@ import pytest
 
 from clr_dspy.evals import Problem
 from tests.evals.scripted import log_lines, write_problems
+from tests.evals.test_programs import ROWS, script, write_rows
 from tests.support.caching import Caching, document
 from tests.support.server import Reply, claims, honest, solution
 
@@ -58,7 +59,7 @@ def test_a_killed_worker_changes_no_figure(cli, serve, cluster, tmp_path, monkey
 
     killed = []
 
-    def script(request):
+    def killing(request):
         if len(server.requests) == 20:
             actors = ray._private.state.actors().values()
             killed.append(min(actor["Pid"] for actor in actors if actor["State"] == "ALIVE"))
@@ -85,7 +86,7 @@ def test_a_killed_worker_changes_no_figure(cli, serve, cluster, tmp_path, monkey
         return json.loads(run.out)
 
     monkeypatch.setenv("CLR_DSPY_SEED", "1")
-    server = serve(script)
+    server = serve(killing)
     local = figures(serve(seeded), "local")
     assert figures(server, "spread", "--ray", cluster) == local
     calls = log_lines(tmp_path / "spread", "call")
@@ -94,6 +95,25 @@ def test_a_killed_worker_changes_no_figure(cli, serve, cluster, tmp_path, monkey
     assert 72 <= (paid := len(server.requests)) <= 72 + 4
 
     assert (figures(server, "spread"), len(server.requests)) == (local, paid)  # It resumes without Ray too.
+
+
+def test_a_program_and_its_metric_stay_here_while_workers_make_their_calls(cli, serve, cluster, tmp_path):
+    server, code = serve(script), Path(__file__).with_name("user_code.py")
+    argv = ["eval", write_rows(tmp_path / "data.jsonl", ROWS[:2]), "--out", tmp_path, "--no-cache", "--json"]
+    argv += [
+        "--program",
+        f"{code}:Reader",
+        "--metric",
+        f"{code}:exact",
+        "--model",
+        "m",
+        "--api-base",
+        server.url,
+    ]
+    run = cli(*argv, "--ray", cluster, "--cap-calls", 20)
+    assert (run.code, "this machine" in run.err, len(server.requests)) == (0, False, 20)
+    figures = json.loads(cli(*argv).out)
+    assert (figures["methods"]["clr"]["accuracy"]["value"], len(server.requests)) == (1, 2 * 14)
 
 
 def test_ray_needs_a_served_model(cli, tmp_path):

@@ -200,6 +200,33 @@ def test_a_version_1_run_keeps_its_questions_golds_and_shipped_prompt(server, tm
     assert not any("passage" in request.prompt for request in server.requests)
 
 
+def test_a_kill_at_any_byte_costs_only_the_calls_that_were_not_logged(server, tmp_path):
+    evaluate(EXAMPLES[:1], tmp_path, Reader(k=1), metric=exact)
+    whole = (log := tmp_path / "run.jsonl").read_bytes()
+    ends = [place + 1 for place, byte in enumerate(whole) if byte == ord("\n")]
+    for size in (size for end in ends for size in (end - 9, end)):
+        log.write_bytes(whole[:size])
+        logged = sum(line.startswith(b'{"type":"call"') for line in whole[:size].split(b"\n")[:-1])
+        server.requests.clear()
+        figures = evaluate(EXAMPLES[:1], tmp_path, Reader(k=1), metric=exact)
+        assert (figures.trials, len(server.requests), figures.usage.billed.calls) == (1, 6 - logged, 6)
+
+
+@pytest.mark.parametrize(("name", "limit"), [("tokens", 150), ("dollars", 149.5), ("seconds", 1e-9)])
+def test_every_cap_pauses_a_program(server, tmp_path, name, limit):
+    with dspy.context(lm=server.lm(cache=False, input_cost_per_token=1, output_cost_per_token=1)):
+        figures = evaluate(EXAMPLES[:1], tmp_path, Reader(), concurrency=1, cap=Budget(**{name: limit}))
+        assert (figures.halted, len(server.requests)) == (name, 0 if name == "seconds" else 5)
+        assert (evaluate(EXAMPLES[:1], tmp_path, Reader()).trials, len(server.requests)) == (1, 14)
+
+
+def test_a_dollar_cap_needs_the_price_of_the_programs_own_predictors_too(server, tmp_path):
+    priced = server.lm(input_cost_per_token=1, output_cost_per_token=1)
+    with pytest.raises(CLRError, match="needs a price"):
+        evaluate(EXAMPLES, tmp_path, Reader(solver_lm=priced), cap=Budget(dollars=1))
+    assert server.requests == []
+
+
 def test_ctrl_c_keeps_every_finished_call_and_scores_no_half_trial(serve, tmp_path, cli):
     hang = True
     server = serve(lambda request: Reply(script(request), delay=60 * (hang and len(server.requests) > 20)))

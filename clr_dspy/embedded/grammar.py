@@ -7,6 +7,9 @@ from typing import Any
 # Left to itself, a small model copies each claim and calls it valid. A template that quotes these words gets
 # replies that solve the problem first, then set each claim beside that solution, and only then judge it.
 COMPARISON = "The student says ... My solution says ..."
+# Its claims also tend to stop short of the calculation that gives the answer. Where a template quotes these
+# words, they open the last claim.
+LAST_STEP = "Last step:"
 
 # "<" is allowed only as a comparison, so that a tag can do nothing but close the field. Lines have a length
 # limit because a small model that has lost its way may never end one.
@@ -25,22 +28,23 @@ compared ::= "The student says " sentence " My solution says " sentence " So thi
 
 def reply_grammar(shape: Sequence[Mapping[str, Any]], instructions: str) -> str:
     """`shape` lists the fields in order: a name, a kind, and a count for claims and verdicts."""
-    compares = COMPARISON in instructions
     fields = [
-        f"{_literal('<' + field['name'] + '>', 1)} {_body(field, compares)} {_literal('</' + field['name'] + '>')}"
+        f"{_literal('<' + field['name'] + '>', 1)} {_body(field, instructions)} {_literal('</' + field['name'] + '>')}"
         for field in shape
     ]
     return "root ::= " + f" {_literal('', 2)} ".join(fields) + _RULES
 
 
-def _body(field: Mapping[str, Any], compares: bool) -> str:
-    kind = field["kind"]
+def _body(field: Mapping[str, Any], instructions: str) -> str:
+    kind, compares = field["kind"], COMPARISON in instructions
     if kind == "text":
         return "working" if compares and field["name"] == "analysis" else "text"
     if kind == "line":
         return r'line "\n"'
-    item = "line" if kind == "claims" else "compared" if compares else "verdict"
-    return " ".join(rf'"{number}. " {item} "\n"' for number in range(1, field["count"] + 1))
+    items = ["line" if kind == "claims" else "compared" if compares else "verdict"] * field["count"]
+    if kind == "claims" and items and f"`{LAST_STEP}`" in instructions:
+        items[-1] = f'"{LAST_STEP} " line'
+    return " ".join(rf'"{number}. " {item} "\n"' for number, item in enumerate(items, 1))
 
 
 def _literal(text: str, newlines: int = 0) -> str:

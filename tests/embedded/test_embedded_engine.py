@@ -18,7 +18,9 @@ from dspy.lm15 import Message, Request
 
 from clr_dspy import Verifier
 from clr_dspy.embedded import DEFAULT_MODEL, embedded_lm, process
+from clr_dspy.embedded.grammar import reply_grammar
 from clr_dspy.errors import CLRError, ConfigError, MissingExtraError
+from clr_dspy.signatures import load_template
 
 SCRIPTED = Path(__file__).parent / "scripted"
 
@@ -96,6 +98,15 @@ def test_the_small_template_gets_working_before_each_verdict_and_its_first_relea
     assert falsifier_grammar(lm, Path(__file__).parent / "small_v1.toml") == (
         r'root ::= "<analysis>\n" text "</analysis>" "\n\n" '
         r'"<verdicts>\n" "1. " verdict "\n" "2. " verdict "\n" "</verdicts>"'
+    )
+
+
+@pytest.mark.parametrize(("template", "opener"), [("small", '"Last step: " '), ("math", "")])
+def test_only_a_template_that_asks_for_it_ends_its_claims_on_the_last_step(template, opener):
+    shape = [{"name": "claims", "kind": "claims", "count": 2}]
+    asked = load_template(template).solve.claims
+    assert reply_grammar(shape, asked).splitlines()[0] == (
+        rf'root ::= "<claims>\n" "1. " line "\n" "2. " {opener}line "\n" "</claims>"'
     )
 
 

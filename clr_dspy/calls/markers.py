@@ -11,8 +11,8 @@ from clr_dspy.calls import wire
 from clr_dspy.calls.prefixes import Prefix, split
 
 _OPENAI_HOST = "api.openai.com"  # A server that only speaks OpenAI's format may refuse its cache fields.
-# The routes on which Claude takes Anthropic's `cache_control`. DSPy's own engine writes it for the first alone.
-_CLAUDE_ROUTES = ("anthropic", "bedrock", "vertex_ai", "azure_ai", "openrouter")
+# The other routes on which litellm marks a prefix for Claude. DSPy's default engine hands it such a request.
+_CLAUDE_ROUTES = ("bedrock", "vertex_ai", "azure_ai", "openrouter")
 _USERS_OWN = ("cache_control", "prompt_cache")
 _BYTES_PER_TOKEN = 4
 
@@ -36,8 +36,10 @@ def marked(lm: dspy.BaseLM, request: Request, prefix: Prefix) -> Request:
     if not ours or request.config.cache or any(name.startswith(_USERS_OWN) for name in names):
         return request
     route, native = wire.route_of(lm.model)[0], not wire.ends_in_litellm(lm, request)
-    if "claude" in lm.model and route in (_CLAUDE_ROUTES[:1] if native else _CLAUDE_ROUTES):
+    if "claude" in lm.model and route.endswith("anthropic"):
         return _with(split(request, prefix), native, prefix.message, {})
+    if "claude" in lm.model and route in _CLAUDE_ROUTES and lm.engine != "lm15":
+        return _with(split(request, prefix), False, prefix.message, {})
     host = urlsplit(wire.address_of(lm)).hostname or _OPENAI_HOST
     if route != "openai" or host != _OPENAI_HOST or lm.model_type == "text":
         return request

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 from urllib.parse import urlsplit
 
 import dspy
@@ -10,11 +11,13 @@ import pytest
 from clr_dspy import Budget, CLRModule, Verifier
 from clr_dspy.evals import evaluate
 from clr_dspy.evals.experiment import project
-from tests.evals.scripted import write_problems
+from tests.evals import user_code
+from tests.evals.scripted import PROBLEMS, write_problems
 from tests.evals.user_code import Reader
 from tests.support.caching import Caching, document
 from tests.support.loopback import confine
 from tests.support.server import claims, honest, solution
+from tests.test_released import MODULAR, V1
 
 PRICES = {"input_cost_per_token": 1e-6, "output_cost_per_token": 4e-6, "cache_read_input_token_cost": 1e-7}
 TASK = "context, question -> answer: int"
@@ -159,3 +162,45 @@ def test_no_dry_run_loads_the_embedded_model(cli, tmp_path, monkeypatch):
     assert "1 + 1" in cli("solve", "1 + 1", "--dry-run").out
     data = write_problems(tmp_path / "data.jsonl")
     assert json.loads(cli("eval", data, "--out", tmp_path / "run", "--dry-run", "--json").out)["tokens"]
+
+
+@pytest.mark.filterwarnings("ignore::clr_dspy.CLRWarning")
+def test_a_released_run_is_estimated_from_its_calls(server, tmp_path):
+    shutil.copy(V1 / "run_half_finished.jsonl", tmp_path / "run.jsonl")
+    with dspy.context(lm=server.lm(**PRICES)):
+        due = project(PROBLEMS[:3], tmp_path, CLRModule(MODULAR, k=3, m=2))
+    assert (due.tokens, due.dollars) == (30 * due.calls, pytest.approx(60e-6 * due.calls))
+    assert 0 < due.calls < 36
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [("--program", f"{user_code.__file__}:Reader"), ("--signature", TASK, "--solutions-column", "tries")],
+    ids=["program", "solutions"],
+)
+def test_the_command_estimates_a_program_and_given_solutions(flags, cli, server, tmp_path):
+    rows = [{**example.toDict(), "tries": ["So 7.", "Thus 7."]} for example in examples(*[100] * 8)]
+    (tmp_path / "data.json").write_text(json.dumps(rows))
+    table = {"model": "m", "api_base": server.url, **PRICES}
+    settings = "".join(f"{name} = {json.dumps(value)}\n" for name, value in table.items())
+    (tmp_path / "clr.toml").write_text(f"m = 2\n[solver]\n{settings}")
+
+    def run(*more):
+        files = (tmp_path / "data.json", "--config", tmp_path / "clr.toml", "--out", tmp_path / "run")
+        return json.loads(cli("eval", *files, *flags, "--json", *more).out)
+
+    assert (run("--dry-run")["dollars"] > 0, server.requests) == (True, [])
+    paid, due = run("--limit", 4)["usage"]["billed"]["cost"], run("--dry-run")
+    assert due["dollars"] == pytest.approx(run()["usage"]["billed"]["cost"] - paid, rel=0.15)
+
+
+def test_a_metrics_calls_are_estimated_once_they_have_been_seen(server, tmp_path):
+    def graded(example, prediction):
+        return bool(
+            dspy.Predict("question -> query")(question=f"{example.question} {prediction.answer}").query
+        )
+
+    data, clr = examples(*[100] * 4), CLRModule(TASK, k=1, m=2)
+    evaluate(data[:2], tmp_path, clr, metric=graded)
+    made, due = len(server.requests), project(data, tmp_path, clr, metric=graded)
+    assert (due.calls, due.expected_calls) == (8, made)

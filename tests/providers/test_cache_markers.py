@@ -22,7 +22,9 @@ def lm(provider):
     provider.text = TEXT + verdicts([True])
 
     def build(model, engine, **options):
-        address = provider.url.removesuffix("/v1" if engine == "litellm" and "anthropic" in model else "")
+        address = provider.url.removesuffix(
+            "/v1" if engine == "litellm" and model.startswith("anthropic") else ""
+        )
         return dspy.LM(model, api_base=address, api_key=KEY, engine=engine, **options)
 
     return build
@@ -54,9 +56,25 @@ def assert_marked(provider, marker):
 
 
 @engines
-def test_claude_gets_a_marker_at_the_end_of_what_is_shared(engine, lm, provider):
-    CLRModule(TASK, k=2, m=1, solver_lm=lm(CLAUDE, engine))(**LONG)
+@pytest.mark.parametrize("model", [CLAUDE, "openrouter/anthropic/claude-sonnet-4.5"])
+def test_claude_gets_a_marker_at_the_end_of_what_is_shared(engine, model, lm, provider):
+    CLRModule(TASK, k=2, m=1, solver_lm=lm(model, engine))(**LONG)
     assert_marked(provider, "cache_control")
+
+
+@engines
+def test_a_users_solver_is_marked_after_the_long_input_and_before_its_own_text(engine, lm, provider):
+    class Revise(dspy.Module):
+        def __init__(self):
+            self.revise = dspy.Predict("context, question, draft -> answer")
+
+        def forward(self, **inputs):
+            return self.revise(**inputs, draft=self.revise(**inputs, draft="None.").answer)
+
+    provider.text = "<answer>\n42\n</answer>"
+    SelfConsistency(TASK, k=2, solver=Revise(), solver_lm=lm(CLAUDE, engine))(**LONG)
+    (head,) = {halves(request.body, "cache_control")[0] for request in provider.requests}
+    assert (len(provider.requests), head.endswith("</context>")) == (4, True)
 
 
 @engines

@@ -59,6 +59,8 @@ def test_a_real_server_honours_the_settings_and_its_errors_are_read(address, mon
     assert narrow[0].reply == narrow[1].reply
     assert {(call.output_tokens, call.failure.cause) for call in wild + narrow} == {(6, "truncated")}
 
+    assert all(0 < call.cached_tokens < call.input_tokens for call in narrow)
+
     grammar = r'root ::= "<answer>" [1-9] "</answer>"'
     (call,) = calls(k=1, max_tokens=30, extra_body={"grammar": grammar})
     assert (call.failure, call.billed, call.input_tokens > 50) == (None, True, True)

@@ -148,7 +148,9 @@ class _Sending:
             try:
                 async with warming.turn() if warming else nullcontext(), gate.slot(began, retries) as sent_at:
                     attempt = partial(self._attempt, gate, sent_at)
-                    raw = await (warming.send(attempt) if warming else attempt(request))
+                    raw = await (
+                        warming.send(attempt, lambda: self.response) if warming else attempt(request)
+                    )
                     if raw and (
                         ours := next((c for c in faults.causes(raw) if isinstance(c, CLRError)), None)
                     ):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 import dspy
-from dspy.lm15 import Request
+from dspy.lm15 import Request, Response
 
 from clr_dspy.calls import faults, markers
 from clr_dspy.calls.gate import Gate, now
@@ -19,6 +19,9 @@ _LIFETIME_SECONDS = 240.0
 # After two first calls have failed, all go. A rate limit is when tokens count most, so a refusal counts less.
 _MOST_FAILURES = 2
 _REFUSAL = 0.25
+# Each of llama.cpp's slots has its own cache, and a request goes to the idle slot that has most of its prompt.
+# Where reading took this many times as long as writing, taking turns in one slot beats reading in several.
+_SLOW_READING = 4
 
 Attempt = Callable[[Request], Awaitable[dspy.LMError | None]]
 
@@ -33,6 +36,7 @@ class _State:
     used_at: float = 0.0
     first: asyncio.Event | None = None  # Set when the first call, which is under way, has ended.
     due: float = 0.0
+    in_turns: bool = False  # The first reply decides: later ones are slowed by what other slots read.
 
 
 _states: dict[tuple[Gate, str], _State] = {}
@@ -48,6 +52,7 @@ class Warming:
     plain: Request
     marked: Request
     _failure: float = field(default=1, init=False)
+    _read_slowly: bool = field(default=False, init=False)
 
     @classmethod
     def of(cls, lm: dspy.BaseLM, gate: Gate, prefix: Prefix, request: Request) -> Self | None:
@@ -76,11 +81,13 @@ class Warming:
             state.calls, state.used_at = state.calls - 1, now()
             if mine:
                 state.failures += self._failure
-                state.open |= not self._failure or state.failures >= _MOST_FAILURES
+                # Instructions that every question sends are worth reading in every slot.
+                state.in_turns |= self._read_slowly and not self.prefix.general
+                state.open |= not (self._failure or state.in_turns) or state.failures >= _MOST_FAILURES
                 state.first = None
                 mine.set()
 
-    async def send(self, attempt: Attempt) -> dspy.LMError | None:
+    async def send(self, attempt: Attempt, reply: Callable[[], Response | None]) -> dspy.LMError | None:
         """Make one attempt. If a gateway turns the markers down, make it again without, and send it no more."""
         request = self.plain if self.gate.refuses_markers else self.marked
         error = await attempt(request)
@@ -89,7 +96,15 @@ class Warming:
             self.gate.refuses_markers |= not error
         limited = error and isinstance(faults.retyped(error, self.lm), dspy.LMRateLimitError)
         self._failure = _REFUSAL if limited else 1 if error else 0
+        self._read_slowly = _was_read_slowly(reply())
         return error
+
+
+def _was_read_slowly(response: Response | None) -> bool:
+    match response and (response.provider_data or {}).get("timings"):
+        case {"prompt_ms": int(reading) | float(reading), "predicted_ms": int(writing) | float(writing)}:
+            return reading > _SLOW_READING * writing
+    return False
 
 
 def _may_be_the_markers(error: dspy.LMError) -> bool:

@@ -199,3 +199,17 @@ def test_calls_that_share_a_prefix_go_to_one_replica_and_questions_to_all(start)
         list(pool.map(lambda i: vote(context=document(2500, f"P{i:05}"), question="Who?"), range(8)))
     assert sum(server.script.full_readings for server in servers) == 8
     assert all(server.requests for server in servers)
+
+
+@pytest.mark.parametrize("engine", ["litellm", "auto"])
+@pytest.mark.parametrize(("writing_ms", "peak"), [(100.0, 1), (5000.0, 3)])
+def test_on_llama_cpp_calls_take_turns_in_the_warm_slot_if_reading_is_the_slow_part(
+    engine, writing_ms, peak, serve
+):
+    def script(request):
+        timings = {"prompt_ms": 5.0 if request.number else 9000.0, "predicted_ms": writing_ms}
+        return Reply(varied(request), delay=0.2 * peak**2 * bool(request.number), body={"timings": timings})
+
+    server = serve(script)
+    SelfConsistency(TASK, k=4, solver_lm=server.lm(engine=engine))(**LONG)
+    assert (len(server.requests), server.peak) == (4, peak)

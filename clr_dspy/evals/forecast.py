@@ -22,6 +22,8 @@ _STOPPED_SHARE = 0.15
 _ONE_TRIAL_ERROR = 1.0
 _LEAST_ERROR = 0.05
 _MOST_TOKENS_PER_BYTE = 0.5
+_LEAST_CACHED_TOKENS = 1024
+_WARMED = 2
 
 
 class Range(NamedTuple):
@@ -123,16 +125,18 @@ class StageForecast:
                 self._reply(parts),
             )
         calls, read, cached, stored = 0.0, 0.0, Range(), 0.0
-        hits = {long: _total([s for s in seen if _is_long(s.size) == long]) for long in (False, True)}
+        hits: dict[int, Spend] = defaultdict(Spend)
+        for trial in seen:
+            hits[_band(trial.size, base + slope * trial.size)] += trial.spend
         for size, steps in self.due:
             tokens = steps * per_step * max(base + slope * size, 1)
             calls, read = calls + steps * per_step, read + tokens
-            if (like := hits[_is_long(size)]).input_tokens:
+            if (like := hits[band := _band(size, base + slope * size)]).input_tokens:
                 cached = cached.plus(Range.around(tokens * like.cached_tokens / like.input_tokens, 0))
                 stored += tokens * like.cache_write_tokens / like.input_tokens
-            elif self.warms and _is_long(size) and steps > 1:  # The high end allows for no cache at all.
-                shared = min(tokens, steps * per_step * slope * size) * (1 - 1 / steps)
-                cached = cached.plus(Range(shared, shared, 0))
+            elif band and steps > 1:  # Hits are counted on only after warming, and never at the high end.
+                shared = min(tokens, steps * per_step * slope * size) * (self.warms and band == _WARMED)
+                cached = cached.plus(Range(tokens, shared, 0).times(1 - 1 / steps))
         scale, wrote = share.times(doubt), share.times(reply).times(calls)
         dollars = None
         if prices := _prices(parts, total):
@@ -180,8 +184,9 @@ def _slope(seen: Sequence[_Seen], density: float) -> float:
     return max(statistics.linear_regression(sizes, tokens).slope, 0)
 
 
-def _is_long(size: int) -> bool:
-    return size >= LONG_PROMPT_BYTES
+def _band(size: int, tokens: float) -> int:
+    """Prompts in one band have like cache hits: none, those that come by chance, or those of warming."""
+    return _WARMED if size >= LONG_PROMPT_BYTES else int(tokens >= _LEAST_CACHED_TOKENS)
 
 
 def _total(seen: Sequence[_Seen]) -> Spend:

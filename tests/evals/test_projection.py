@@ -42,7 +42,7 @@ def examples(*tokens, **more):
 
 @pytest.fixture
 def server(serve):
-    server = serve(Caching(wordy, bytes_per_token=3.2))
+    server = serve(Caching(wordy, bytes_per_token=3.2, caches=False))
     with dspy.context(lm=server.lm(cache=False, **PRICES)):
         yield server
 
@@ -56,10 +56,10 @@ def assert_close(due, cost):
     ("program", "data"),
     [
         (lambda: CLRModule(TASK, k=4, m=2), examples(*[100] * 20)),
-        (lambda: CLRModule(TASK, k=2, m=2), examples(*[100] * 4, *[400] * 6)),
+        (lambda: CLRModule(TASK, k=2, m=2), examples(*[100] * 4, *[1500] * 6)),
         (lambda: CLRModule(TASK, k=8, m=2, stop="exact"), examples(*[100] * 12)),
         (lambda: CLRModule(TASK, k=2, m=2, solver=dspy.ChainOfThought(TASK)), examples(*[100] * 8)),
-        (lambda: Reader(k=2), examples(*[100] * 4, *[400] * 4)),
+        (lambda: Reader(k=2), examples(*[100] * 4, *[900] * 4)),
         (lambda: Verifier(TASK, m=2), examples(*[100] * 10, solutions=["So 7. " * 90, "Thus 7."])),
     ],
     ids=["alike", "longer", "stopping", "solver", "program", "solutions"],
@@ -75,6 +75,20 @@ def test_four_problems_tell_what_the_rest_cost(program, data, server, tmp_path):
         "dollars": 0,
         "tokens": 0,
     }
+
+
+@pytest.mark.parametrize(
+    ("first", "rest", "error"), [(3000, 3000, 0.15), (100, 3000, 0.15), (100, 1000, None)]
+)
+def test_the_providers_cache_is_allowed_for(first, rest, error, server, tmp_path):
+    """Too short to be warmed, a prompt is cached only by chance, so then only the range is promised."""
+    server.script.caches = True
+    data, clr = examples(*[first] * 4, *[rest] * 4), CLRModule(TASK, k=4, m=2)
+    paid = evaluate(data[:4], tmp_path, clr).usage.billed.cost
+    due = project(data, tmp_path, clr)
+    cost = evaluate(data, tmp_path, clr).usage.billed.cost - paid
+    assert due.dollars_low < cost < due.dollars_high
+    assert error is None or due.dollars == pytest.approx(cost, rel=error)
 
 
 def test_a_larger_k_is_estimated_from_the_smaller(server, tmp_path):

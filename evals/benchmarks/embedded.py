@@ -1,7 +1,7 @@
 """The embedded model: the first run's defaults on ten word problems, and what parallel slots gain.
 
     python -m evals.benchmarks.embedded first-run [flags of clr-dspy solve]
-    python -m evals.benchmarks.embedded slots [--model HuggingFaceTB/SmolLM3-3B] [--slots 1 4] [--tokens 48]
+    python -m evals.benchmarks.embedded slots [--model HuggingFaceTB/SmolLM3-3B] [--slots 1 4] [--tokens 160]
 
 Each downloads its model if need be. `first-run` uses the reply cache, so pass --no-cache to time it.
 """
@@ -10,6 +10,7 @@ import argparse
 import asyncio
 import io
 import json
+import logging
 import os
 import sys
 import time
@@ -51,6 +52,7 @@ async def written(lm: dspy.LM, replies: int, tokens: int) -> int:
 
 
 def slots(model: str, counts: list[int], tokens: int) -> None:
+    logging.getLogger("dspy.clients.lm").setLevel(logging.ERROR)  # Every reply is cut off, on purpose.
     for count in counts:
         os.environ["CLR_DSPY_SLOTS"] = str(count)
         lm = embedded_lm(model, cache=False)
@@ -71,6 +73,6 @@ if __name__ == "__main__":
         parser = argparse.ArgumentParser()
         parser.add_argument("--model", default="HuggingFaceTB/SmolLM3-3B")
         parser.add_argument("--slots", type=int, nargs="+", default=[1, 4])
-        parser.add_argument("--tokens", type=int, default=48)
+        parser.add_argument("--tokens", type=int, default=160)
         args = parser.parse_args(rest)
         slots(args.model, args.slots, args.tokens)

@@ -87,6 +87,10 @@ def run(args: argparse.Namespace) -> int:
     with ExitStack() as stack:
         stack.enter_context(dspy.context(lm=lm or dspy.settings.lm))
         stack.enter_context(redirect_stdout(sys.stderr))  # The user's code may print, and Ray does.
+        if not config.cache:  # A program's own LMs know nothing of the flag.
+            for switch in ("enable_disk_cache", "enable_memory_cache"):
+                stack.callback(setattr, dspy.cache, switch, getattr(dspy.cache, switch))
+                setattr(dspy.cache, switch, False)
         samplers = None
         if args.ray:
             from clr_dspy.evals.cluster import ray_samplers

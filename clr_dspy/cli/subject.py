@@ -99,8 +99,6 @@ def _users_program(args: argparse.Namespace, metric: Metric | None) -> Subject:
         for name, lms in (("solver_lms", solvers), ("falsifier_lms", falsifiers)):
             if lms:
                 setattr(clr, name, lms)
-    if not config.cache:
-        dspy.cache.enable_disk_cache = dspy.cache.enable_memory_cache = False
     return Subject(config, program, metric, data, solvers[0] if solvers else None)
 
 

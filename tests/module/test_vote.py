@@ -41,7 +41,7 @@ def test_result_survives_json_and_can_be_voted_on_again(serve):
     assert Result.model_validate(data) == result
     assert data["usage"]["falsify"]["billed"] == {
         "calls": 8, "input_tokens": 160, "output_tokens": 80, "reasoning_tokens": 0,
-        "cached_tokens": 0, "estimated": False, "cost": None, "tokens": 240
+        "cached_tokens": 0, "cache_write_tokens": 0, "estimated": False, "cost": None, "tokens": 240
     }  # fmt: skip
     assert rerank(data["candidates"]) == result.groups
     assert rerank(data["candidates"], exponent=0)[0].answer == "41"

@@ -1,15 +1,18 @@
 """A real model, downloaded by name and converted. It is too small to be right; it must be readable."""
 
 import asyncio
+from pathlib import Path
 
 import dspy
 import pytest
 from dspy.lm15 import Config, Message, Request
 
-from clr_dspy import CLRModule, SelfConsistency
+from clr_dspy import CLRModule, SelfConsistency, Verifier
 from clr_dspy.embedded import embedded_lm, process
 
 pytestmark = pytest.mark.real_model
+# With no example for the falsifier, as in today's `small`, a model of this size rambles until it is cut off.
+WITH_EXAMPLES = Path(__file__).parent / "small_v1.toml"
 
 
 @pytest.fixture(scope="module")
@@ -58,12 +61,12 @@ def test_slots_share_a_prompt_that_one_of_them_has_read(lm):
 
 def test_clr_gets_claims_and_verdicts_and_each_prompt_prefix_is_read_once(lm):
     lm = lm.copy(temperature=0.3, seed=1, max_tokens=200)
-    clr = CLRModule(k=2, m=2, template="small")
+    clr = CLRModule(k=2, m=2, template=WITH_EXAMPLES)
     with dspy.context(lm=lm):
         out = clr(question="Ann has 3 bags of 4 apples. How many apples does she have?")
-        SelfConsistency(k=1, template="small")(question="What is 2 + 2?")
+        SelfConsistency(k=1, template=WITH_EXAMPLES)(question="What is 2 + 2?")
         lm.history.clear()
-        CLRModule(k=1, m=2, template="small")(question="Bo has 5 pens and buys 2. How many has he now?")
+        CLRModule(k=1, m=2, template=WITH_EXAMPLES)(question="Bo has 5 pens and buys 2. How many has he now?")
     assert out.answer
     assert {len(candidate.claims) for candidate in out.clr.candidates} == {2}
     statuses = [{verdict.status for verdict in candidate.verdicts} for candidate in out.clr.candidates]
@@ -71,3 +74,10 @@ def test_clr_gets_claims_and_verdicts_and_each_prompt_prefix_is_read_once(lm):
     assert len(lm.history) == 2
     for call in lm.history:
         assert call["usage"]["prompt_tokens_details"]["cached_tokens"] > 0.7 * call["usage"]["prompt_tokens"]
+
+
+@pytest.mark.filterwarnings("ignore::clr_dspy.CLRWarning")
+def test_the_small_templates_falsifier_starts_with_its_own_working(lm):
+    verifier = Verifier(template="small", falsifier_lm=lm.copy(max_tokens=12))
+    out = verifier(question="What is 2 + 2?", claims=["2 + 2 = 5"])
+    assert out.clr.calls[0].reply.startswith("<analysis>\n- ")

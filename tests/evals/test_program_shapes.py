@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from threading import Lock
 
 import dspy
 import pydantic
@@ -76,10 +77,15 @@ class Sometimes(Holder):
         return self.clr(question=question) if "1" in question else dspy.Prediction(answer="2")
 
 
+# Every `dspy.Parallel` makes a tqdm bar, and making hidden ones on two threads at once can fail.
+ONE_BAR = Lock()
+
+
 class InParallel(Holder):
     def forward(self, question):
         jobs = [(self.clr, {"question": question + end}) for end in ("", " Be sure.")]
-        return dspy.Parallel(disable_progress_bar=True)(jobs)[0]
+        with ONE_BAR:
+            return dspy.Parallel(disable_progress_bar=True)(jobs)[0]
 
 
 class OnThreads(Holder):

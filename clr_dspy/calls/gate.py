@@ -15,8 +15,8 @@ _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 15.0
 _GROWTH_PER_REPLY = 0.25
 _REMEMBERED_REQUESTS = 4096
-# Until an endpoint has answered, requests beyond the first few leave this far apart.
-_FIRST_BURST, _FIRST_GAP_SECONDS = 32, 0.015
+# Until an endpoint has refused one or answered this many, requests beyond the first few leave this far apart.
+_TRIED_AFTER, _FIRST_BURST, _FIRST_GAP_SECONDS = 128, 32, 0.015
 
 
 def set_concurrency(calls: int) -> None:
@@ -63,8 +63,8 @@ class Gate:
         """
         async with self._queue:
             # Requests leave one at a time, so a burst does not outrun its first refusal.
-            untried = not (self.has_replied or self._pace) and self._in_flight >= _FIRST_BURST
-            await asyncio.sleep(_FIRST_GAP_SECONDS if untried else 0)
+            untried = not self._pace and len(self._replies) < _TRIED_AFTER
+            await asyncio.sleep(_FIRST_GAP_SECONDS if untried and self._in_flight >= _FIRST_BURST else 0)
             while True:
                 if self._paused_at >= since and self._hopeless(retries):
                     raise copy.copy(self._refusal)

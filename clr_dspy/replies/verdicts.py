@@ -21,7 +21,9 @@ _MARKUP = re.compile(r"[*`\"'‘“”$✅❌✓✗{}]+(?!t\b)|\\(?:boxed|text\w
 _LEADING_WORD = re.compile(
     rf"\W{{0,4}}(?:not )?{_WORD}\b[*_`\]]*\s*(?:[-–—:.,|](?:\*\*)?\s*|$)", re.IGNORECASE
 )
-_TRAILING_WORD = re.compile(r"(?<=[.,;:])\s\W{0,3}(?:VALID|REFUTED)\W{0,4}$")
+_TRAILING_WORD = re.compile(
+    r"(?<=[.,;:])\s(?:\W{0,3}(?i:(?:final )?(?:verdict|status))\*{0,2}:\*{0,2}\s)?\W{0,3}(?:VALID|REFUTED)\W{0,4}$"
+)
 _LABEL = re.compile(r"(?:final )?(?:verdict|status)|claim \d+", re.IGNORECASE)
 # After a verdict: a remark on one case, or the summary that follows the last line of the list.
 _ASIDE = re.compile(

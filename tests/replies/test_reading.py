@@ -186,6 +186,15 @@ def test_a_reason_loses_the_verdict_that_follows_it():
     assert [verdict.reason for verdict in verdicts] == ["I get 3", "I get 4."]
 
 
+@pytest.mark.parametrize(
+    "ending",
+    [" Verdict: REFUTED", "\nVerdict: REFUTED.", " **Final verdict:** REFUTED", " Status: **REFUTED**"],
+)
+def test_a_reason_loses_the_label_of_its_verdict_too(ending):
+    [verdict] = read_verdicts(f"1. So this step is wrong.{ending}", 1)
+    assert (verdict.status, verdict.reason) == ("refuted", "So this step is wrong.")
+
+
 def test_a_cut_off_check_keeps_its_finished_lines():
     verdicts = read_check("<analysis>x</analysis><verdicts>\n1. REFUTED: why\n2. VALID", 2, truncated=True)[1]
     assert [(verdict.status, verdict.reason) for verdict in verdicts] == [
